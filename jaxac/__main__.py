@@ -1,0 +1,5 @@
+import sys
+
+from jaxac.cli import main
+
+sys.exit(main())

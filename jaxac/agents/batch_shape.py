@@ -1,0 +1,31 @@
+"""Fits the default shape of a batch around the settings that the user gave."""
+
+import math
+from collections.abc import Collection
+
+
+def fit_batch_shape(
+    total_steps: int, num_envs: int, rollout_length: int, minibatches: int, free: Collection[str]
+) -> dict[str, int]:
+    """Moves the `free` settings until a batch fits the budget and divides into minibatches.
+
+    Where no such shape exists, the result still clashes, and the agent's check says how.
+    """
+    divisor = 1 if "minibatches" in free else minibatches
+
+    def nearest(default: int, other: int) -> int:
+        unit = divisor // math.gcd(divisor, other)
+        return max(min(default, total_steps // other) // unit, 1) * unit
+
+    if "rollout_length" in free and "num_envs" in free:
+        if num_envs * nearest(rollout_length, num_envs) > total_steps:
+            num_envs = 1
+        rollout_length = nearest(rollout_length, num_envs)
+    elif "rollout_length" in free:
+        rollout_length = nearest(rollout_length, num_envs)
+    elif "num_envs" in free:
+        num_envs = nearest(num_envs, rollout_length)
+    if "minibatches" in free:
+        batch = num_envs * rollout_length
+        minibatches = max(n for n in range(1, minibatches + 1) if batch % n == 0)
+    return {"num_envs": num_envs, "rollout_length": rollout_length, "minibatches": minibatches}

@@ -1,0 +1,59 @@
+"""What the rest of jaxac asks of an environment."""
+
+from typing import Any, NamedTuple, Protocol
+
+from jaxac.envs.spaces import Space
+from jaxac.types import Array, Key, PyTree
+
+
+class Start(NamedTuple):
+    """Where an environment stands before a step."""
+
+    obs: Array
+    state: PyTree
+
+
+class Timestep(NamedTuple):
+    obs: Array  # before any reset
+    state: PyTree
+    reward: Array
+    terminated: Array
+    truncated: Array
+    info: dict[str, Any]
+    # From an environment that resets itself, where to go on from. Otherwise the caller resets.
+    restart: Start | None
+
+    @property
+    def done(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Env(Protocol):
+    """One unbatched environment. It is static in an agent, so equal ones share compiled code."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def observations(self) -> Space: ...
+
+    @property
+    def actions(self) -> Space: ...
+
+    @property
+    def finite_horizon(self) -> bool:
+        """Whether the time limit is part of the task, so that nothing follows it."""
+
+    @property
+    def has_unit_images(self) -> bool:
+        """Whether observations are grids in [0, 1], which need no normalisation."""
+
+    def params(self, given: PyTree, current: PyTree = None) -> PyTree:
+        """Parameters ready to trace: the suite's own, or a dict of changes to `current`."""
+
+    def reset(self, key: Key, params: PyTree) -> Start: ...
+
+    def step(self, key: Key, state: PyTree, action: Array, params: PyTree) -> Timestep: ...
+
+    def to_action(self, sample: Array, params: PyTree) -> Array:
+        """The action for one sample from a policy: an index, or a flat vector around [−1, 1]."""

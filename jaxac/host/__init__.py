@@ -1,0 +1,1 @@
+"""Drivers that run on the host: they call the compiled loop in chunks, on all local devices."""

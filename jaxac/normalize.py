@@ -1,0 +1,46 @@
+"""Running statistics that bring observations and rewards to unit size."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+
+from jaxac.parallel import mean_over_shards
+from jaxac.types import Array
+
+_MAX_DEVIATIONS = 10.0
+
+
+class Moments(NamedTuple):
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def unit(cls, shape: tuple[int, ...] = ()) -> Self:
+        return cls(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32))
+
+    @classmethod
+    def of(cls, samples: Array, shards: int = 1) -> Self:
+        """Over the first two axes, time and environment, and over all shards."""
+        mean = mean_over_shards(samples.mean((0, 1)), shards)
+        return cls(mean, mean_over_shards(jnp.square(samples - mean).mean((0, 1)), shards))
+
+    def merge(self, batch: "Moments", batches_before: Array) -> "Moments":
+        """The moments of all batches so far. They are equal in size, so no samples are counted."""
+        weight = 1 / (batches_before.astype(jnp.float32) + 1)
+        shift = batch.mean - self.mean
+        variance = (1 - weight) * (self.variance + weight * shift**2) + weight * batch.variance
+        return Moments(self.mean + weight * shift, variance)
+
+    def standardize(self, x: Array) -> Array:
+        """(x − mean) / deviation"""
+        # The floor keeps the rounding error in a constant's mean from becoming a signal.
+        floor = 1e-16 + 1e-10 * self.mean**2
+        return (x - self.mean) * (self.variance + floor) ** -0.5
+
+    def standardize_and_clip(self, x: Array) -> Array:
+        return jnp.clip(self.standardize(x), -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+
+    @property
+    def root_mean_square(self) -> Array:
+        """A scale that, unlike the deviation, does not vanish when all samples are alike."""
+        return jnp.sqrt(self.variance + self.mean**2 + 1e-16)

@@ -1,0 +1,43 @@
+"""What lets one piece of code run alone, under `vmap` and under `shard_map`."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxac.types import Array, PyTree
+
+DEVICE_AXIS = "jaxac_devices"
+
+
+def mean_over_shards(tree: PyTree, shards: int) -> PyTree:
+    """The mean over the devices that share one run's environments."""
+    return tree if shards == 1 else jax.lax.pmean(tree, DEVICE_AXIS)
+
+
+def varying_like(tree: PyTree, *others: PyTree) -> PyTree:
+    """`tree`, typed as differing along each `shard_map` axis that any leaf given differs along.
+
+    `shard_map` requires that type to be the same going into a loop and coming out of it.
+    """
+
+    def axes_of(leaf: Array) -> frozenset[str]:
+        return jax.typeof(leaf).manual_axis_type.varying
+
+    axes = frozenset().union(*map(axes_of, jax.tree.leaves((tree, others))))
+    if not axes:
+        return tree
+    return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(axes - axes_of(x)), to="varying"), tree)
+
+
+@jax.custom_batching.custom_vmap
+def anywhere(flags: Array) -> Array:
+    """Whether any flag is set, in this run or in any run that is vmapped with it.
+
+    Under `vmap`, `lax.cond` runs both branches unless all runs share the predicate. This one they
+    do share, so it suits a costly branch that is always right and seldom needed.
+    """
+    return jnp.any(flags)
+
+
+@anywhere.def_vmap
+def _anywhere_in_batch(axis_size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return anywhere(flags), False

@@ -1,0 +1,176 @@
+"""Steps a batch of environments under a policy, and starts new episodes as old ones end."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxac.distributions import Categorical, Distribution, Gaussian
+from jaxac.envs import Env, Start
+from jaxac.envs.spaces import Discrete
+from jaxac.parallel import anywhere, varying_like
+from jaxac.types import Array, Key, Metrics, PyTree
+
+
+class Envs(NamedTuple):
+    """A batch of running episodes. Every leaf has one row for each environment."""
+
+    now: Start
+    index: Array  # decides an environment's random numbers, whichever device it is on
+    episode_return: Array
+    episode_length: Array
+
+
+class Rollout(NamedTuple):
+    """Transitions, with the leading axes time and environment."""
+
+    obs: Array
+    policy: Distribution
+    action: Array  # as sampled, before it is brought into the environment's bounds
+    reward: Array
+    next_obs: Array  # before any reset
+    terminated: Array
+    truncated: Array
+
+    @property
+    def done(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Episodes(NamedTuple):
+    """How many episodes ended, and sums over them."""
+
+    number: Array
+    totals: Metrics
+
+
+class _Spares(NamedTuple):
+    """The start of each environment's next episode, drawn ahead of need."""
+
+    start: Start
+    used: Array  # how many each environment has taken in this rollout
+    ready: Array
+
+
+def start(env: Env, params: PyTree, key: Key, num_envs: int) -> Envs:
+    return Envs(
+        now=jax.vmap(env.reset, (0, None))(jax.random.split(key, num_envs), params),
+        index=jnp.arange(num_envs, dtype=jnp.int32),
+        episode_return=jnp.zeros(num_envs, jnp.float32),
+        episode_length=jnp.zeros(num_envs, jnp.int32),
+    )
+
+
+def action_noise(env: Env, key: Key, batch_shape: tuple[int, ...] = ()) -> Array:
+    family = Categorical if isinstance(env.actions, Discrete) else Gaussian
+    return family.noise(key, (*batch_shape, env.actions.size))
+
+
+def collect(
+    env: Env,
+    params: PyTree,
+    policy: Callable[[Array], Distribution],
+    envs: Envs,
+    key: Key,
+    length: int,
+    info_metrics: tuple[str, ...] = (),
+) -> tuple[Envs, Rollout, Episodes]:
+    """`length` steps of every environment. `policy` takes a batch of raw observations."""
+
+    def draw(index: Array) -> tuple[Key, tuple[Array, Key]]:
+        reset_key, noise_key, step_key = jax.random.split(jax.random.fold_in(key, index), 3)
+        return reset_key, (
+            action_noise(env, noise_key, (length,)),
+            jax.random.split(step_key, length),
+        )
+
+    reset_keys, randomness = jax.vmap(draw, out_axes=(0, 1))(envs.index)
+
+    def step(
+        carry: tuple[Envs, _Spares], randomness: tuple[Array, Key]
+    ) -> tuple[tuple[Envs, _Spares], tuple[Rollout, Metrics]]:
+        (envs, spares), (noise, keys) = carry, randomness
+        distribution = policy(envs.now.obs)
+        sample = distribution.sample(noise)
+        action = jax.vmap(env.to_action, (0, None))(sample, params)
+        result = jax.vmap(env.step, (0, 0, 0, None))(keys, envs.now.state, action, params)
+
+        now = result.restart
+        if now is None:
+            fresh, spares = _take_spares(env, params, reset_keys, spares, result.done)
+            now = _where(result.done, fresh, Start(result.obs, result.state))
+
+        episode_return, episode_length = (
+            envs.episode_return + result.reward,
+            envs.episode_length + 1,
+        )
+        so_far = {"episode_return": episode_return, "episode_length": episode_length}
+        so_far |= {name: result.info[name].reshape(-1) for name in info_metrics}
+        transition = Rollout(
+            obs=envs.now.obs,
+            policy=distribution,
+            action=sample,
+            reward=result.reward,
+            next_obs=result.obs,
+            terminated=result.terminated,
+            truncated=result.truncated,
+        )
+        envs = envs._replace(
+            now=now,
+            episode_return=jnp.where(result.done, 0, episode_return),
+            episode_length=jnp.where(result.done, 0, episode_length),
+        )
+        return varying_like((envs, spares)), (transition, so_far)
+
+    no_spares = _Spares(envs.now, jnp.zeros_like(envs.index), jnp.zeros_like(envs.index, bool))
+    (envs, _), (rollout, so_far) = jax.lax.scan(step, (envs, no_spares), randomness)
+    totals = {
+        name: jnp.where(rollout.done, values, 0).sum(dtype=jnp.float32)
+        for name, values in so_far.items()
+    }
+    return envs, rollout, Episodes(rollout.done.sum(dtype=jnp.float32), totals)
+
+
+def _take_spares(
+    env: Env, params: PyTree, keys: Key, spares: _Spares, done: Array
+) -> tuple[Start, _Spares]:
+    """A start of its own for each episode, with a reset only when some environment has none left.
+
+    A start depends on the environment and on how many it has used, not on when it is drawn.
+    """
+
+    def redraw() -> tuple[Start, Array]:
+        start_keys = jax.vmap(jax.random.fold_in)(keys, spares.used)
+        starts = jax.vmap(env.reset, (0, None))(start_keys, params)
+        return varying_like((starts, jnp.ones_like(done)), spares)
+
+    starts, ready = jax.lax.cond(
+        anywhere(done & ~spares.ready), redraw, lambda: (spares.start, spares.ready)
+    )
+    return starts, _Spares(starts, spares.used + done, ready & ~done)
+
+
+def _where(mask: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jax.vmap(jax.lax.select)(mask, a, b), if_true, if_false)
+
+
+def next_values(critic: Callable[[Array], Array], rollout: Rollout, values: Array) -> Array:
+    """V(s') for each transition that did not terminate, given `values`, which is V(s).
+
+    It is mostly the next row of `values`. The critic sees only the last step's observations and
+    each environment's first truncated one, unless some environment was truncated twice.
+    """
+    length, num_envs = values.shape
+    if length <= 2:
+        return critic(rollout.next_obs)
+    cut_short = (rollout.truncated & ~rollout.terminated)[:-1]
+
+    def from_two_rows() -> Array:
+        first_cut = rollout.next_obs[cut_short.argmax(0), jnp.arange(num_envs)]
+        at_cut, at_end = critic(jnp.stack([first_cut, rollout.next_obs[-1]]))
+        return jnp.concatenate([jnp.where(cut_short, at_cut, values[1:]), at_end[None]])
+
+    return jax.lax.cond(
+        anywhere(cut_short.sum(0) > 1), lambda: critic(rollout.next_obs), from_two_rows
+    )
