@@ -77,7 +77,13 @@ def _measure_in_turns(work: Workload, repeats: int) -> tuple[dict[str, Any], dic
 
 
 def _measure(side: str, work: Workload, cache: str) -> dict[str, Any]:
-    command = [sys.executable, "-m", "benchmarks.worker", side, json.dumps(dataclasses.asdict(work))]
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.worker",
+        side,
+        json.dumps(dataclasses.asdict(work)),
+    ]
     settings = {
         "JAX_COMPILATION_CACHE_DIR": cache,
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",

@@ -53,7 +53,8 @@ def _train(
 
     key = jax.random.key(seed)
     state, _ = fit(agent, key, progress=progress)
-    returns, lengths = map(np.asarray, evaluate(agent, state, key, episodes, greedy))
+    unused_key = jax.random.split(key, 3)[-1]  # training takes the first two
+    returns, lengths = map(np.asarray, evaluate(agent, state, unused_key, episodes, greedy))
     print(
         f"mean return {returns.mean():.2f} (deviation {returns.std():.2f}, "
         f"mean length {lengths.mean():.1f}, {episodes} episodes)"

@@ -1,6 +1,5 @@
 """The one training loop, as pure functions."""
 
-import dataclasses
 import functools
 
 import jax
@@ -42,7 +41,7 @@ def _advance(agent: Agent, state: State, num_updates: int) -> tuple[State, Metri
 
 
 def empty_records(agent: Agent, state: State, num_updates: int) -> Records:
-    _, report = jax.eval_shape(_update, dataclasses.replace(agent, shards=1), state)
+    _, report = jax.eval_shape(_update, agent, state)
     return Records.empty(report, state.update, num_updates, agent.max_records)
 
 

@@ -8,6 +8,8 @@ from jaxac.parallel import mean_over_shards
 from jaxac.types import Array
 
 _MAX_DEVIATIONS = 10.0
+# A batch that weighed less would be lost to rounding, so the oldest ones then fade instead.
+_MIN_WEIGHT = 2.0**-16
 
 
 class Moments(NamedTuple):
@@ -26,7 +28,7 @@ class Moments(NamedTuple):
 
     def merge(self, batch: "Moments", batches_before: Array) -> "Moments":
         """The moments of all batches so far. They are equal in size, so no samples are counted."""
-        weight = 1 / (batches_before.astype(jnp.float32) + 1)
+        weight = jnp.maximum(1 / (batches_before.astype(jnp.float32) + 1), _MIN_WEIGHT)
         shift = batch.mean - self.mean
         variance = (1 - weight) * (self.variance + weight * shift**2) + weight * batch.variance
         return Moments(self.mean + weight * shift, variance)

@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import jax
-import jax.flatten_util
 import jax.numpy as jnp
 import optax
 
@@ -54,14 +52,6 @@ def build(optimizer: Optimizer, rates: dict[str, Scalar]) -> optax.GradientTrans
         return updates, new_state
 
     return optax.GradientTransformation(init, update)
-
-
-def clip_by_global_norm(gradient: PyTree, max_norm: Scalar) -> tuple[PyTree, Array]:
-    """The clipped gradient and its former norm. Differentiable at 0 and at an infinite limit."""
-    flat, _ = jax.flatten_util.ravel_pytree(gradient)
-    norm = jnp.sqrt(flat @ flat + 1e-30)
-    scale = jnp.minimum(norm, max_norm) / norm
-    return jax.tree.map(lambda leaf: scale * leaf, gradient), norm
 
 
 def annealing(update: Array, num_updates: int) -> Array:

@@ -8,9 +8,9 @@ from jaxac.types import Array, PyTree
 DEVICE_AXIS = "jaxac_devices"
 
 
-def mean_over_shards(tree: PyTree, shards: int) -> PyTree:
-    """The mean over the devices that share one run's environments."""
-    return tree if shards == 1 else jax.lax.pmean(tree, DEVICE_AXIS)
+def mean_over_shards(x: Array, shards: int) -> Array:
+    """The mean over the devices that share one run's environments. They wait at each call."""
+    return x if shards == 1 else jax.lax.pmean(x, DEVICE_AXIS)
 
 
 def varying_like(tree: PyTree, *others: PyTree) -> PyTree:

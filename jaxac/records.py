@@ -15,6 +15,7 @@ class Records(struct.PyTreeNode):
     """Sums of reports, with one row for each window of updates."""
 
     sums: Array  # [window, name]
+    excess: Array  # the rounding error in `sums`
     first_update: Array
     num_updates: int = struct.field(pytree_node=False)
     window: int = struct.field(pytree_node=False)
@@ -30,11 +31,16 @@ class Records(struct.PyTreeNode):
             if every_name.count(name) > 1:
                 raise ValueError(f"two metrics are named {name!r}; see info_metrics")
         window = -(-num_updates // most)
-        shape = (-(-num_updates // window), len(jax.tree.leaves(report)))
-        return cls(jnp.zeros(shape, jnp.float32), first_update, num_updates, window, *names)
+        zeros = jnp.zeros((-(-num_updates // window), len(jax.tree.leaves(report))), jnp.float32)
+        return cls(zeros, zeros, first_update, num_updates, window, *names)
 
     def add(self, update: Array, row: Array) -> Self:
-        return self.replace(sums=self.sums.at[(update - self.first_update) // self.window].add(row))
+        """By Kahan's summation, since a window may hold more updates than a float32 can count."""
+        at = (update - self.first_update) // self.window
+        term = row - self.excess[at]
+        total = self.sums[at] + term
+        excess = (total - self.sums[at]) - term
+        return self.replace(sums=self.sums.at[at].set(total), excess=self.excess.at[at].set(excess))
 
     def latest_return(self, agent: Agent) -> Array:
         """The mean return of the last window in which an episode ended."""

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from jaxac.optimizers import clip_by_global_norm
 from jaxac.parallel import mean_over_shards, varying_like
 from jaxac.shuffle import permutations
 from jaxac.types import Array, Key, Metrics, PyTree, Scalar
@@ -16,9 +15,8 @@ from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 # (params, observations, the samples' other data) -> each sample's loss and metrics
 Loss: TypeAlias = Callable[[PyTree, Array, PyTree], tuple[Array, Metrics]]
 
-import os
 
-_SLICE_ROWS = int(os.environ.get("SL", 1024))
+_SLICE_ROWS = 512
 
 
 def descend(
@@ -43,34 +41,43 @@ def descend(
     _, unpack = ravel_pytree(jax.tree.map(lambda leaf: leaf[0], data))
     packed = jax.vmap(lambda row: ravel_pytree(row)[0])(data)
 
-    def gradient_of(params: PyTree, obs: Array, packed: Array) -> tuple[PyTree, Metrics]:
-        def mean_loss(params: PyTree) -> tuple[Array, Metrics]:
-            losses, metrics = loss(params, obs, jax.vmap(unpack)(packed))
+    # As one vector, the parameters cost each operation on them one kernel.
+    flat, unflatten = ravel_pytree(params)
+
+    def gradient_of(flat: Array, obs: Array, packed: Array) -> tuple[Array, Metrics]:
+        def mean_loss(flat: Array) -> tuple[Array, Metrics]:
+            losses, metrics = loss(unflatten(flat), obs, jax.vmap(unpack)(packed))
             return losses.mean(), {k: v.mean(dtype=jnp.float32) for k, v in metrics.items()}
 
-        return jax.grad(mean_loss, has_aux=True)(params)
+        return jax.grad(mean_loss, has_aux=True)(flat)
 
     def step(
-        carry: tuple[PyTree, PyTree], rows: Array | None
-    ) -> tuple[tuple[PyTree, PyTree], Metrics]:
-        params, opt_state = carry
+        carry: tuple[Array, PyTree], rows: Array | None
+    ) -> tuple[tuple[Array, PyTree], Metrics]:
+        flat, opt_state = carry
         if rows is None:
-            gradient, metrics = mean_over_slices(lambda *x: gradient_of(params, *x), obs, packed)
+            gradient, metrics = mean_over_slices(lambda *x: gradient_of(flat, *x), obs, packed)
         else:
             gradient, metrics = mean_over_slices(
-                lambda rows: gradient_of(params, _take(obs, rows), _take(packed, rows)), rows
+                lambda rows: gradient_of(flat, _take(obs, rows), _take(packed, rows)), rows
             )
-        gradient, norm = clip_by_global_norm(mean_over_shards(gradient, shards), max_grad_norm)
-        updates, opt_state = optimizer.update(gradient, opt_state, params)
-        return (optax.apply_updates(params, updates), opt_state), metrics | {"gradient_norm": norm}
+        gradient, norm = clip_by_norm(mean_over_shards(gradient, shards), max_grad_norm)
+        updates, opt_state = optimizer.update(unflatten(gradient), opt_state, unflatten(flat))
+        return (flat + ravel_pytree(updates)[0], opt_state), metrics | {"gradient_norm": norm}
 
     order = None
     if minibatches > 1:
         order = permutations(key, epochs, len(obs)).reshape(epochs * minibatches, -1)
-    (params, opt_state), metrics = jax.lax.scan(
-        step, (params, opt_state), order, length=epochs * minibatches
+    (flat, opt_state), metrics = jax.lax.scan(
+        step, (flat, opt_state), order, length=epochs * minibatches
     )
-    return params, opt_state, jax.tree.map(jnp.mean, metrics)
+    return unflatten(flat), opt_state, jax.tree.map(jnp.mean, metrics)
+
+
+def clip_by_norm(gradient: Array, max_norm: Scalar) -> tuple[Array, Array]:
+    """The clipped gradient and its former norm. Differentiable at 0 and at an infinite limit."""
+    norm = jnp.sqrt(jnp.square(gradient).sum() + 1e-30)
+    return gradient * (jnp.minimum(norm, max_norm) / norm), norm
 
 
 def _take(array: Array, rows: Array) -> Array:

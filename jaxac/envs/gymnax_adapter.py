@@ -27,8 +27,6 @@ _REQUIRED = ("reset", "step", "observation_space", "action_space", "default_para
 
 def make(env: Any, params: PyTree = None) -> Env:
     """Adapts a gymnax name or a gymnax-style object. `params` may decide its spaces."""
-    if isinstance(env, GymnaxEnv):
-        env = env.source
     # An agent may be made inside a trace, but nothing that is kept may belong to it.
     with jax.ensure_compile_time_eval():
         source = _by_name(env) if isinstance(env, str) else env
@@ -74,7 +72,7 @@ class GymnaxEnv:
         params = self._consistent(params)
 
         def like_state(new: PyTree) -> PyTree:
-            return jax.tree.map(lambda x, old: jnp.asarray(x, old.dtype), new, state)
+            return jax.tree.map(lambda x, old: self._cast("state", x, old.dtype), new, state)
 
         restart = None
         if self.resets_itself:
@@ -113,7 +111,18 @@ class GymnaxEnv:
         return result
 
     def _stored(self, obs: Array) -> Array:
-        return jnp.asarray(obs).astype(self.observations.dtype)
+        if _is_minatar(self.source):
+            obs = obs != 0
+        return self._cast("observation", obs, self.observations.dtype)
+
+    def _cast(self, name: str, value: Array, dtype: Any) -> Array:
+        found = jnp.result_type(value)
+        if not np.can_cast(found, dtype, "same_kind"):
+            raise TypeError(
+                f"{self.name}'s {name} has {np.dtype(dtype)} after a reset but {found} after a "
+                "step; write 0.0 and not 0 for a float"
+            )
+        return jnp.asarray(value, dtype)
 
     def _scalar(self, name: str, value: Array, dtype: Any) -> Array:
         if jnp.size(value) != 1:
@@ -147,9 +156,10 @@ def _adapt(source: Any, params: PyTree) -> GymnaxEnv:
     if not isinstance(obs, jax.ShapeDtypeStruct):
         raise TypeError(f"{name} has an unsupported observation: {obs}, which is not one array")
     if isinstance(observations, Box):
-        is_minatar = type(source).__module__.startswith("gymnax.environments.minatar")
-        observations = Box(obs.shape, np.dtype(bool) if is_minatar else obs.dtype)
-    elif obs.shape != ():
+        observations = Box(obs.shape, np.dtype(bool) if _is_minatar(source) else obs.dtype)
+    elif obs.shape == ():
+        observations = Discrete(observations.size, obs.dtype)
+    else:
         raise ValueError(f"{name} declares a Discrete observation but gives shape {obs.shape}")
 
     actions = _space(name, "action", source.action_space(params))
@@ -185,6 +195,11 @@ def _space(env_name: str, role: str, space: Any) -> Space:
         f"{env_name} has an unsupported {role} space, {type(space).__name__}; "
         "use gymnax's Discrete or Box"
     )
+
+
+def _is_minatar(source: Any) -> bool:
+    """Its frames are floats that are all 0 or 1, so as bools they lose nothing but bytes."""
+    return type(source).__module__.startswith("gymnax.environments.minatar")
 
 
 def _is_unit_interval(space: Any) -> bool:

@@ -1,7 +1,7 @@
 """Which devices a run uses, and getting its results back from them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -42,6 +42,11 @@ def available(devices: Sequence[Device] | None) -> list[Device]:
 
 def mesh_of(devices: Sequence[Device]) -> Mesh:
     return Mesh(devices, (DEVICE_AXIS,))
+
+
+def spread(function: Callable[..., PyTree], mesh: Mesh, inputs: PyTree, outputs: PyTree) -> Any:
+    """`shard_map` without its checks, which an environment's own loops may not pass."""
+    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
 
 
 def gathered(tree: PyTree) -> PyTree:

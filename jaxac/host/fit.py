@@ -11,8 +11,9 @@ from jax.sharding import PartitionSpec as P
 from jaxac import loop
 from jaxac.agents import Agent, State
 from jaxac.host.chunks import Run, in_chunks, progress_bar, run_chunk
-from jaxac.host.devices import Device, available, gathered, mesh_of
+from jaxac.host.devices import Device, available, gathered, mesh_of, spread
 from jaxac.parallel import DEVICE_AXIS
+from jaxac.records import Records
 from jaxac.types import Array, Key, Metrics
 
 
@@ -32,12 +33,13 @@ def fit(
     """
     devices = available(devices)
     mesh = mesh_of(devices[: agent.useful_shards(devices)])
+    sharded = dataclasses.replace(agent, shards=mesh.size)
     state = loop.init(agent, key)
-    run = Run(state, loop.empty_records(agent, state, agent.num_updates))
-    run = jax.device_put(run, jax.tree.map(lambda spec: NamedSharding(mesh, spec), _layout(run)))
+    state = jax.device_put(state, jax.tree.map(lambda p: NamedSharding(mesh, p), _layout(state)))
+    run = Run(state, _empty_records(mesh, sharded, state))
 
     with progress_bar(agent, 1, progress) as bar:
-        chunk = functools.partial(_sharded_chunk, mesh, agent)
+        chunk = functools.partial(_chunk, mesh, sharded)
         for later in in_chunks(chunk, run, agent.num_updates, bar, agent.batch_steps):
             if later.state.diverged_at:
                 raise _divergence(agent, int(later.state.diverged_at), gathered(run))
@@ -46,22 +48,21 @@ def fit(
     return run.state, run.records.metrics(agent)
 
 
-def _layout(run: Run) -> Run:
+def _layout(state: State) -> State:
     """Devices divide the environments, and each has a copy of the rest."""
-    layout = jax.tree.map(lambda _: P(), run)
-    return layout._replace(state=layout.state.replace(envs=P(DEVICE_AXIS)))
+    return jax.tree.map(lambda _: P(), state).replace(envs=P(DEVICE_AXIS))
 
 
 @functools.partial(jax.jit, static_argnames="mesh")
-def _sharded_chunk(mesh: Mesh, agent: Agent, run: Run, num_updates: Array) -> tuple[Run, Array]:
-    # Unchecked, so that an environment's own loops need not know about `shard_map`.
-    return jax.shard_map(
-        run_chunk,
-        mesh=mesh,
-        in_specs=(P(), _layout(run), P()),
-        out_specs=(_layout(run), P()),
-        check_vma=False,
-    )(dataclasses.replace(agent, shards=mesh.size), run, num_updates)
+def _empty_records(mesh: Mesh, agent: Agent, state: State) -> Records:
+    empty = functools.partial(loop.empty_records, num_updates=agent.num_updates)
+    return spread(empty, mesh, (P(), _layout(state)), P())(agent, state)
+
+
+@functools.partial(jax.jit, static_argnames="mesh")
+def _chunk(mesh: Mesh, agent: Agent, run: Run, num_updates: Array) -> tuple[Run, Array]:
+    layout = Run(_layout(run.state), P())  # type: ignore[arg-type]
+    return spread(run_chunk, mesh, (P(), layout, P()), (layout, P()))(agent, run, num_updates)
 
 
 def _divergence(agent: Agent, update: int, last_good: Run) -> DivergenceError:

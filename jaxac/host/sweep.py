@@ -16,7 +16,7 @@ from jaxac import checks, loop
 from jaxac.agents import Agent, State
 from jaxac.agents.settings import is_traced
 from jaxac.host.chunks import Run, in_chunks, progress_bar, run_chunk
-from jaxac.host.devices import Device, available, gathered, mesh_of
+from jaxac.host.devices import Device, available, gathered, mesh_of, spread
 from jaxac.parallel import DEVICE_AXIS
 from jaxac.types import Array, Key, Metrics, PyTree
 
@@ -113,14 +113,7 @@ def _batch_size(agent: Agent, key: Key, total: int, mesh: Mesh) -> int:
 
 
 def _over_runs(mesh: Mesh, function: Any, *per_run: PyTree) -> PyTree:
-    # Unchecked, so that an environment's own loops need not know about `shard_map`.
-    return jax.shard_map(
-        jax.vmap(function),
-        mesh=mesh,
-        in_specs=P(DEVICE_AXIS),
-        out_specs=P(DEVICE_AXIS),
-        check_vma=False,
-    )(*per_run)
+    return spread(jax.vmap(function), mesh, P(DEVICE_AXIS), P(DEVICE_AXIS))(*per_run)
 
 
 @functools.partial(jax.jit, static_argnames="mesh")

@@ -1,5 +1,7 @@
 """Multi-layer perceptrons as actor and critic. Leading axes of the input are a batch."""
 
+import functools
+import itertools
 import math
 
 import flax.linen as nn
@@ -9,7 +11,7 @@ import jax.numpy as jnp
 from jaxac.distributions import Categorical, Distribution, Gaussian
 from jaxac.envs.spaces import Discrete, Space
 from jaxac.networks.matmul import matmul
-from jaxac.types import Array
+from jaxac.types import Array, Key, PyTree
 
 ACTIVATIONS = {
     "tanh": jnp.tanh,
@@ -24,18 +26,6 @@ ACTIVATIONS = {
 _INITIAL_LOG_STD = -0.5
 
 
-class Dense(nn.Module):
-    width: int
-    gain: float
-
-    @nn.compact
-    def __call__(self, rows: Array) -> Array:
-        shape = (rows.shape[-1], self.width)
-        kernel = self.param("kernel", nn.initializers.orthogonal(self.gain), shape, jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
-        return matmul(rows, kernel) + bias
-
-
 class MLP(nn.Module):
     hidden: tuple[int, ...]
     activation: str
@@ -44,11 +34,32 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, features: Array) -> Array:
-        rows = features.reshape(-1, features.shape[-1])
-        for width in self.hidden:
-            rows = ACTIVATIONS[self.activation](Dense(width, math.sqrt(2))(rows))
-        rows = Dense(self.outputs, self.output_gain)(rows)
+        widths = (features.shape[-1], *self.hidden, self.outputs)
+        *hidden, last = self.param("layers", _orthogonal_layers, widths, self.output_gain)
+        rows = features.reshape(-1, widths[0])
+        for layer in hidden:
+            rows = ACTIVATIONS[self.activation](matmul(rows, layer["kernel"]) + layer["bias"])
+        rows = matmul(rows, last["kernel"]) + last["bias"]
         return rows.reshape(*features.shape[:-1], self.outputs)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _orthogonal_layers(key: Key, widths: tuple[int, ...], output_gain: float) -> list[PyTree]:
+    """Orthogonal kernels (Saxe et al., 2014), with the gain √2 in hidden layers, and zero biases.
+
+    All layers share one draw, since each draw adds a tenth of a second to a CPU's compilation.
+    """
+    shapes = list(itertools.pairwise(widths))
+    sizes = [math.prod(shape) for shape in shapes]
+    draws = jax.lax.split(jax.random.normal(key, (sum(sizes),), jnp.float32), sizes)
+    gains = [math.sqrt(2)] * (len(shapes) - 1) + [output_gain]
+    layers = []
+    for (inputs, outputs), draw, gain in zip(shapes, draws, gains, strict=True):
+        q, r = jnp.linalg.qr(draw.reshape(max(inputs, outputs), -1))
+        q *= gain * jnp.sign(jnp.diag(r))
+        kernel = q if inputs >= outputs else q.T
+        layers.append({"kernel": kernel, "bias": jnp.zeros(outputs, jnp.float32)})
+    return layers
 
 
 class Actor(nn.Module):

@@ -1,0 +1,164 @@
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnax.environments import spaces
+from gymnax.wrappers.compat import LegacyStepAPIWrapper
+from gymnax.wrappers.purerl import GymnaxWrapper
+
+import jaxac
+from jaxac import envs
+from tests.probes import AIM, PROBE, Probe, State, assert_close, tiny
+
+KEY = jax.random.key(0)
+# MNISTBandit downloads its data.
+NAMES = [name for name in gymnax.registered_envs if name != "MNISTBandit-bsuite"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_environment_trains_by_name(name):
+    agent = tiny(name, minibatches=1, env_params={"max_steps_in_episode": 20})
+    state, metrics = jaxac.train(agent, KEY)
+    assert state.diverged_at == 0
+    assert metrics["episodes"].sum() >= 8
+    assert metrics["gradient_norm"].max() > 0
+    assert np.nanmax(metrics["episode_length"]) <= 20
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("MinAtar")])
+def test_minatar_frames_lose_nothing_as_bools(name):
+    env, (source, params) = envs.make(name), gymnax.make(name)
+
+    def step(state, key):
+        action = source.action_space(params).sample(key)
+        obs, state, *_ = source.step(key, state, action, params)
+        return state, obs
+
+    frames = jax.lax.scan(step, source.reset(KEY, params)[1], jax.random.split(KEY, 3000))[1]
+    assert env.observations.dtype == bool
+    assert np.unique(frames).tolist() == [0, 1]
+
+
+def test_only_finite_horizon_tasks_do_not_bootstrap():
+    found = {name.split("-")[0] for name in NAMES if jaxac.ppo(name).finite_horizon}
+    assert found == {
+        "DiscountingChain",
+        "BernoulliBandit",
+        "GaussianBandit",
+        "PointRobot",
+        "MetaMaze",
+    }
+    assert jaxac.ppo(GymnaxWrapper(gymnax.make("MetaMaze-misc")[0])).finite_horizon
+
+
+def test_a_discrete_observation_is_one_hot():
+    features = envs.make("FrozenLake-misc").observations.features(jnp.int32(3))
+    np.testing.assert_array_equal(features, np.eye(16)[3])
+
+
+def test_only_observations_of_unknown_scale_are_normalised_by_default():
+    names = ["CartPole-v1", "Breakout-MinAtar", "FrozenLake-misc"]
+    assert [jaxac.ppo(name).normalize_observations for name in names] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("source", "changes", "low", "high"),
+    [
+        ("Pendulum-v1", {}, [-2], [2]),
+        ("Pendulum-v1", {"max_torque": 5}, [-5], [5]),
+        ("PointRobot-misc", {}, [-0.1, -0.1], [0.1, 0.1]),
+        (AIM, {}, AIM.low, AIM.high),
+    ],
+)
+def test_actions_span_exactly_the_bounds(source, changes, low, high):
+    env = envs.make(source)
+    for sample, bound in [(-9.0, low), (-1.0, low), (1.0, high), (9.0, high)]:
+        action = env.to_action(jnp.full(len(low), sample), env.params(changes))
+        np.testing.assert_allclose(action, bound, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("changes", "derived"),
+    [
+        ({"masspole": 0.5}, {"total_mass": 1.5, "polemass_length": 0.25}),
+        ({"masscart": 2.0, "length": 1.0}, {"total_mass": 2.1, "polemass_length": 0.1}),
+        ({"total_mass": 7.0}, {}),
+    ],
+)
+def test_cartpoles_derived_masses_follow_unless_set(changes, derived):
+    env, (source, defaults) = envs.make("CartPole-v1"), gymnax.make("CartPole-v1")
+    params = env.params(defaults.replace(**changes))
+    state = env.reset(KEY, params).state
+    expected = source.step_env(KEY, state, 1, defaults.replace(**changes, **derived))[0]
+    assert_close(env.step(KEY, state, jnp.int32(1), params).obs, expected, 1e-6)
+
+
+def tripled(result):
+    obs, state, reward, *rest = result
+    return obs, state, 3 * reward, *rest
+
+
+class TriplingWrapper(GymnaxWrapper):
+    def step(self, *args):
+        return tripled(self._env.step(*args))
+
+
+class TriplingSubclass(Probe):
+    def step(self, *args):
+        return tripled(super().step(*args))
+
+
+@pytest.mark.parametrize("source", [TriplingWrapper(PROBE), TriplingSubclass()])
+def test_an_overridden_step_takes_effect(source):
+    agent = tiny(source, jaxac.a2c)
+    state, metrics = jaxac.train(agent, KEY)
+    assert (metrics["episode_return"] == 15).all()
+    assert (jaxac.evaluate(agent, state, KEY).returns == 15).all()
+
+
+def test_an_agent_made_inside_a_trace_leaks_nothing_into_later_ones():
+    gymnax.register("Fresh-test", lambda: gymnax.make("Breakout-MinAtar")[0])
+    try:
+        jax.jit(lambda rate: jaxac.ppo("Fresh-test", learning_rate=rate).learning_rate)(0.1)
+        assert jaxac.ppo("Fresh-test").env.source.action_set.tolist() == [0, 1, 3]
+    finally:
+        gymnax.registered_envs.remove("Fresh-test")
+
+
+def variant(**methods):
+    return type("Mine", (Probe,), methods)()
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("cartpole", "unknown environment 'cartpole'; did you mean 'CartPole-v1'"),
+        ("Pendulum-v0", "did you mean 'Pendulum-v1'"),
+        (Probe, "env must be a gymnax name or an object"),
+        (LegacyStepAPIWrapper(PROBE), "step must return .*terminated, truncated"),
+        (
+            variant(action_space=lambda *_: spaces.Tuple([spaces.Discrete(2)])),
+            "Mine has an unsupported action space, Tuple",
+        ),
+        (
+            variant(action_space=lambda *_: spaces.Box(0, 3, (2,), jnp.int32)),
+            "unsupported action space: a Box of int32",
+        ),
+        (
+            variant(observation_space=lambda *_: spaces.Dict({"a": spaces.Discrete(2)})),
+            "unsupported observation space, Dict",
+        ),
+        (variant(reward=lambda *_: jnp.ones(2)), "reward must be a scalar"),
+        (
+            variant(
+                reset_env=lambda *_: (jnp.ones(2), State(time=0, x=0)),
+                step_env=lambda *_: (jnp.ones(2), State(time=1, x=0.5), 0.0, False, {}),
+            ),
+            "state has int32 after a reset but float32 after a step",
+        ),
+    ],
+)
+def test_an_unusable_environment_is_refused_with_the_cause(source, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        jaxac.ppo(source)

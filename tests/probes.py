@@ -1,0 +1,139 @@
+"""Tiny environments with known answers, written as a user of gymnax would write them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnax.environments import environment, spaces
+
+import jaxac
+
+
+@struct.dataclass
+class State(environment.EnvState):
+    x: jax.Array
+
+
+@struct.dataclass
+class Params(environment.EnvParams):
+    max_steps_in_episode: int = 5
+    terminate_at: int = 1_000_000
+    reward: float = 1.0
+
+
+class Probe(environment.Environment):
+    """Shows its time and a number drawn at reset, and always pays `reward`."""
+
+    default_params = Params()
+
+    def reset_env(self, key, params):
+        state = State(time=0, x=jax.random.uniform(key))
+        return self.get_obs(state), state
+
+    def step_env(self, key, state, action, params):
+        reward = self.reward(state, action, params)
+        state = state.replace(time=state.time + 1)
+        info = {"action": action, "lucky": state.x < 0.25}
+        return self.get_obs(state), state, reward, state.time >= params.terminate_at, info
+
+    def reward(self, state, action, params):
+        return params.reward
+
+    def get_obs(self, state, params=None, key=None):
+        return jnp.array([state.time, state.x], jnp.float32)
+
+    def observation_space(self, params):
+        return spaces.Box(0, jnp.inf, (2,))
+
+    def action_space(self, params):
+        return spaces.Discrete(2)
+
+
+class Timeless(Probe):
+    """All states look alike, so V = 1 / (1 − γ) exactly if the time limit bootstraps."""
+
+    def get_obs(self, state, params=None, key=None):
+        return jnp.ones(2)
+
+
+class Aim(Probe):
+    """A smooth task: the best action is a linear function of x, inside lopsided bounds.
+
+    The observation is shifted and scaled by `units`.
+    """
+
+    default_params = Params(terminate_at=1)
+    low, high = np.array([10.0, -3.0]), np.array([30.0, -2.0])
+
+    def __init__(self, units=1.0):
+        self.units = units
+
+    def reward(self, state, action, params):
+        position = (action - self.low) / (self.high - self.low)
+        return -params.reward * jnp.square(position - jnp.array([state.x, 1 - state.x])).sum()
+
+    def get_obs(self, state, params=None, key=None):
+        return self.units * jnp.array([1.0, 5 + state.x])
+
+    def action_space(self, params):
+        return spaces.Box(self.low, self.high, (2,))
+
+
+class Corridor(Probe):
+    """Pays only at its far end, twelve steps to the right. The position is `Discrete`."""
+
+    default_params = Params(max_steps_in_episode=60)
+
+    def reset_env(self, key, params):
+        return jnp.int32(0), State(time=0, x=jnp.int32(0))
+
+    def step_env(self, key, state, action, params):
+        x = jnp.maximum(state.x + 2 * action - 1, 0)
+        return x, State(time=state.time + 1, x=x), params.reward * (x == 12), x == 12, {}
+
+    def observation_space(self, params):
+        return spaces.Discrete(13)
+
+
+class Faulty(Probe):
+    """Pays NaN from step `terminate_at` on, and never ends."""
+
+    default_params = Params(max_steps_in_episode=1_000_000)
+
+    def step_env(self, key, state, action, params):
+        obs, state, reward, is_broken, info = super().step_env(key, state, action, params)
+        return obs, state, jnp.where(is_broken, jnp.nan, reward), False, info
+
+
+PROBE, TIMELESS, AIM, FAULTY = Probe(), Timeless(), Aim(), Faulty()
+
+
+def tiny(env=PROBE, make=jaxac.ppo, **settings):
+    """An agent that is quick to compile and run: by default, 6 updates of 32 steps."""
+    shape = {"num_envs": 4, "hidden": (8,), "total_steps": 192}
+    if make is not jaxac.td_actor_critic:
+        shape["rollout_length"] = 8
+    return make(env, **shape | settings)
+
+
+def as_numpy(tree):
+    def convert(leaf):
+        is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        return np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+
+    return jax.tree.map(convert, tree)
+
+
+def assert_same_bits(actual, expected):
+    jax.tree.map(np.testing.assert_array_equal, as_numpy(actual), as_numpy(expected))
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    def compare(a, b):
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+    jax.tree.map(compare, as_numpy(actual), as_numpy(expected))
+
+
+def pick(tree, *index):
+    return jax.tree.map(lambda leaf: leaf[index], tree)

@@ -1,0 +1,54 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from jaxac import sgd
+from tests.probes import assert_close
+
+
+def descend(loss, params, obs, data, **settings):
+    optimizer = optax.sgd(1.0)
+    settings = {"epochs": 1, "minibatches": 1, "max_grad_norm": jnp.inf} | settings
+    key = jax.random.key(0)
+    return sgd.descend(loss, optimizer, params, optimizer.init(params), obs, data, key, **settings)
+
+
+@pytest.mark.parametrize("rows", [96, 2048, 3000, 1031])
+def test_sliced_gradient_is_the_plain_gradient(rows):
+    random = np.random.default_rng(0)
+    obs = jnp.array(random.normal(size=(rows, 3)))
+    data = {"column": jnp.array(random.integers(2, size=rows)), "y": obs[:, 0] ** 2}
+    params = {"w": jnp.array(random.normal(size=(3, 2))), "b": jnp.ones(())}
+
+    def loss(params, obs, data):
+        output = jnp.tanh(obs @ params["w"])[jnp.arange(len(obs)), data["column"]] + params["b"]
+        return (output - data["y"]) ** 2, {"output": output}
+
+    new, _, metrics = descend(loss, params, obs, data)
+    plain = jax.grad(lambda params: loss(params, obs, data)[0].mean())(params)
+    assert_close(jax.tree.map(jnp.subtract, params, new), plain, 1e-5)
+    assert_close(metrics["output"], loss(params, obs, data)[1]["output"].mean(), 1e-5)
+    assert_close(sgd.map_over_slices(lambda rows: rows.sum(1), obs), obs.sum(1), 1e-6)
+
+
+@pytest.mark.parametrize("rows", [12, 4096])
+def test_each_epoch_uses_each_row_once_and_keeps_it_with_its_data(rows):
+    def loss(params, obs, data):
+        return -params[obs] * data, {}
+
+    index = jnp.arange(rows)
+    new, _, _ = descend(loss, jnp.zeros(rows), index, index + 1.0, epochs=3, minibatches=4)
+    np.testing.assert_allclose(new * rows / 4, 3 * (index + 1), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(1.0, [0.6, 0.8]), (10.0, [3, 4])])
+def test_clipping_is_by_global_norm(limit, expected):
+    def loss(params, obs, data):
+        return -(3 * params["actor"] + 4 * params["critic"]) * data, {}
+
+    params = {"actor": jnp.zeros(()), "critic": jnp.zeros(())}
+    new, _, metrics = descend(loss, params, jnp.ones(2), jnp.ones(2), max_grad_norm=limit)
+    np.testing.assert_allclose([new["actor"], new["critic"]], expected, rtol=1e-6)
+    np.testing.assert_allclose(metrics["gradient_norm"], 5, rtol=1e-6)
