@@ -23,7 +23,8 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, samples: Array, shards: int = 1) -> Self:
         """Over the first two axes, time and environment, and over all shards."""
-        mean = mean_over_shards(samples.mean((0, 1)), shards)
+        first = samples[0, 0]  # taken out so that a large offset adds no rounding error
+        mean = mean_over_shards(first + (samples - first).mean((0, 1)), shards)
         return cls(mean, mean_over_shards(jnp.square(samples - mean).mean((0, 1)), shards))
 
     def merge(self, batch: "Moments", batches_before: Array) -> "Moments":

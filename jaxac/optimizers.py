@@ -1,7 +1,7 @@
 """Builds the optimiser inside the step, so that rates can be traced and states hold no closure."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ def check(name: str, value: Any) -> Optimizer:
     return value
 
 
-def build(optimizer: Optimizer, rates: dict[str, Scalar]) -> optax.GradientTransformation:
+def build(optimizer: Optimizer, rates: Mapping[str, Scalar]) -> optax.GradientTransformation:
     """One optimiser for a dict of networks' parameters, each with its own rate."""
 
     def at(rate: Scalar) -> optax.GradientTransformation:

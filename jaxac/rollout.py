@@ -17,7 +17,7 @@ class Envs(NamedTuple):
     """A batch of running episodes. Every leaf has one row for each environment."""
 
     now: Start
-    index: Array  # decides an environment's random numbers, whichever device it is on
+    identity: Array  # decides an environment's random numbers, whichever device it is on
     episode_return: Array
     episode_length: Array
 
@@ -56,7 +56,7 @@ class _Spares(NamedTuple):
 def start(env: Env, params: PyTree, key: Key, num_envs: int) -> Envs:
     return Envs(
         now=jax.vmap(env.reset, (0, None))(jax.random.split(key, num_envs), params),
-        index=jnp.arange(num_envs, dtype=jnp.int32),
+        identity=jnp.arange(num_envs, dtype=jnp.int32),
         episode_return=jnp.zeros(num_envs, jnp.float32),
         episode_length=jnp.zeros(num_envs, jnp.int32),
     )
@@ -78,14 +78,14 @@ def collect(
 ) -> tuple[Envs, Rollout, Episodes]:
     """`length` steps of every environment. `policy` takes a batch of raw observations."""
 
-    def draw(index: Array) -> tuple[Key, tuple[Array, Key]]:
-        reset_key, noise_key, step_key = jax.random.split(jax.random.fold_in(key, index), 3)
+    def draw(identity: Array) -> tuple[Key, tuple[Array, Key]]:
+        reset_key, noise_key, step_key = jax.random.split(jax.random.fold_in(key, identity), 3)
         return reset_key, (
             action_noise(env, noise_key, (length,)),
             jax.random.split(step_key, length),
         )
 
-    reset_keys, randomness = jax.vmap(draw, out_axes=(0, 1))(envs.index)
+    reset_keys, randomness = jax.vmap(draw, out_axes=(0, 1))(envs.identity)
 
     def step(
         carry: tuple[Envs, _Spares], randomness: tuple[Array, Key]
@@ -123,7 +123,11 @@ def collect(
         )
         return varying_like((envs, spares)), (transition, so_far)
 
-    no_spares = _Spares(envs.now, jnp.zeros_like(envs.index), jnp.zeros_like(envs.index, bool))
+    no_spares = _Spares(
+        envs.now, jnp.zeros_like(envs.identity), jnp.zeros_like(envs.identity, bool)
+    )
+    rollout: Rollout
+    so_far: Metrics
     (envs, _), (rollout, so_far) = jax.lax.scan(step, (envs, no_spares), randomness)
     totals = {
         name: jnp.where(rollout.done, values, 0).sum(dtype=jnp.float32)

@@ -1,5 +1,6 @@
-"""Epochs of minibatch gradient descent, and the slicing that keeps it in a CPU's cache."""
+"""Epochs of minibatch gradient descent."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -8,15 +9,13 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from jaxac.parallel import mean_over_shards, varying_like
+from jaxac import slices
+from jaxac.parallel import mean_over_shards
 from jaxac.shuffle import permutations
 from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
 # (params, observations, the samples' other data) -> each sample's loss and metrics
 Loss: TypeAlias = Callable[[PyTree, Array, PyTree], tuple[Array, Metrics]]
-
-
-_SLICE_ROWS = 512
 
 
 def descend(
@@ -51,16 +50,18 @@ def descend(
 
         return jax.grad(mean_loss, has_aux=True)(flat)
 
+    def gradient_at(flat: Array, rows: Array) -> tuple[Array, Metrics]:
+        return gradient_of(flat, _take(obs, rows), _take(packed, rows))
+
     def step(
         carry: tuple[Array, PyTree], rows: Array | None
     ) -> tuple[tuple[Array, PyTree], Metrics]:
         flat, opt_state = carry
         if rows is None:
-            gradient, metrics = mean_over_slices(lambda *x: gradient_of(flat, *x), obs, packed)
+            function, arrays = functools.partial(gradient_of, flat), [obs, packed]
         else:
-            gradient, metrics = mean_over_slices(
-                lambda rows: gradient_of(flat, _take(obs, rows), _take(packed, rows)), rows
-            )
+            function, arrays = functools.partial(gradient_at, flat), [rows]
+        gradient, metrics = slices.mean_over(function, arrays, slices.rows_for(obs))
         gradient, norm = clip_by_norm(mean_over_shards(gradient, shards), max_grad_norm)
         updates, opt_state = optimizer.update(unflatten(gradient), opt_state, unflatten(flat))
         return (flat + ravel_pytree(updates)[0], opt_state), metrics | {"gradient_norm": norm}
@@ -82,41 +83,3 @@ def clip_by_norm(gradient: Array, max_norm: Scalar) -> tuple[Array, Array]:
 
 def _take(array: Array, rows: Array) -> Array:
     return array.at[rows].get(mode="promise_in_bounds", unique_indices=True)
-
-
-def mean_over_slices(function: Callable[..., PyTree], *arrays: Array) -> PyTree:
-    """`function(*arrays)`, which must be a mean over the arrays' rows."""
-
-    def sliced(slices: tuple[Array, ...]) -> PyTree:
-        one = jax.jit(function)
-        shapes = one.eval_shape(*(array[0] for array in slices))
-        zeros = varying_like(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes), arrays)
-        total, _ = jax.lax.scan(
-            lambda total, rows: (jax.tree.map(jnp.add, total, one(*rows)), None), zeros, slices
-        )
-        return jax.tree.map(lambda leaf: leaf / len(slices[0]), total)
-
-    return _sliced_on_cpu(function, sliced, arrays)
-
-
-def map_over_slices(function: Callable[[Array], Array], array: Array) -> Array:
-    """`function(array)`, which must give one number for each row."""
-    return _sliced_on_cpu(
-        function, lambda slices: jax.lax.map(function, *slices).reshape(-1), (array,)
-    )
-
-
-def _sliced_on_cpu(
-    whole: Callable[..., PyTree],
-    sliced: Callable[[tuple[Array, ...]], PyTree],
-    arrays: tuple[Array, ...],
-) -> PyTree:
-    rows = len(arrays[0])
-    size = max(size for size in range(1, _SLICE_ROWS + 1) if rows % size == 0)
-    if size == rows or size < _SLICE_ROWS // 8:
-        return whole(*arrays)
-    return jax.lax.platform_dependent(
-        *arrays,
-        cpu=lambda *arrays: sliced(tuple(x.reshape(-1, size, *x.shape[1:]) for x in arrays)),
-        default=whole,
-    )

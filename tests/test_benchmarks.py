@@ -4,7 +4,7 @@ from pathlib import Path
 
 
 def test_the_speed_benchmark_runs_every_side():
-    arguments = ["--workloads", "small", "--repeats", "1", "--scale", "0.01"]
+    arguments = ["--workloads", "one-pass", "--repeats", "1", "--scale", "0.01"]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.speed", *arguments],
         cwd=Path(__file__).parents[1],
@@ -12,6 +12,6 @@ def test_the_speed_benchmark_runs_every_side():
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    rows = [line.split(" | ") for line in done.stdout.splitlines() if line.startswith("| small")]
+    rows = [line.split(" | ") for line in done.stdout.splitlines() if line.startswith("| one-pass")]
     assert [row[1] for row in rows] == ["rejax", "jaxac", "jaxac train"]
     assert "in the geometric mean" in done.stdout

@@ -42,7 +42,7 @@ def test_flags_are_the_keywords(main, monkeypatch, capsys):
         ("ppo CartPole", "did you mean 'CartPole-v1'"),
         ("ppo CartPole-v1 --gamma 2", "gamma must be between 0 and 1"),
         ("ppo CartPole-v1 --learning-rate=-1e-3", "learning_rate must be finite and not negative"),
-        ("ppo CartPole-v1 --learning-rate -1e-3", "learning_rate must be finite and not negative"),
+        ("ppo CartPole-v1 --learning-rate -0.01", "learning_rate must be finite and not negative"),
         ("ppo CartPole-v1 --total_steps=5", "did you mean '--total-steps'"),
         ("a2c CartPole-v1 --epochs 2", "unknown flag '--epochs'"),
         ("ppo CartPole-v1 --episodes 0", "--episodes must be"),
@@ -56,6 +56,6 @@ def test_bad_input_gives_one_line_and_no_traceback(main, line, message, capsys):
 
 
 def test_divergence_gives_a_message_and_a_failing_status(main, capsys):
-    flags = "--optimizer sgd --learning-rate 1e30 --total-steps 1000 --no-progress"
+    flags = "--optimizer sgd --critic-learning-rate 1e30 --total-steps 1000 --no-progress"
     assert main(f"train td_actor_critic CartPole-v1 {flags}") == 1
     assert "met a NaN or an infinity in update" in capsys.readouterr().err

@@ -91,10 +91,12 @@ def test_meta_gradient_matches_finite_differences(env, make):
 
     gradient = jax.grad(objective)(settings)
     for name, value in settings.items():
-        above, below = (objective(settings | {name: value * f}) for f in (1.01, 0.99))
+        above, below = (float(objective(settings | {name: value * f})) for f in (1.01, 0.99))
         step = 0.02 * value
-        rounding = 4 * np.spacing(np.float32(above)) / step
-        assert gradient[name] == pytest.approx((above - below) / step, rel=0.03, abs=rounding)
+        rounding = 4 * float(np.spacing(np.float32(above))) / step
+        assert float(gradient[name]) == pytest.approx(
+            (above - below) / step, rel=0.03, abs=rounding
+        )
     assert abs(gradient["learning_rate"]) > 1
 
 
@@ -151,7 +153,7 @@ def test_a_run_past_two_billion_steps_keeps_counting_and_learning():
     agent = cartpole(total_steps=2**33)
     before = jaxac.init(agent, KEY).replace(update=jnp.int32(2**27))
     after, metrics = jaxac.advance(agent, before, 16)
-    assert metrics["step"][-1] == 2**32 + 512
+    assert int(metrics["step"][-1]) == 2**32 + 512
     assert after.update == metrics["update"][-1] == 2**27 + 16
     assert after.diverged_at == 0
     assert metrics["approx_kl"].min() > 0

@@ -91,7 +91,7 @@ class Agent(struct.PyTreeNode):
         return 4 * self.batch_steps * (3 * self.env.observations.size + 32)
 
     def useful_shards(self, devices: list[Any]) -> int:
-        """How many of `devices` one run is fastest on. Only an agent that heeds `shards` says >1."""
+        """How many of `devices` one run is fastest on. Over 1, `step` must heed `shards`."""
         return 1
 
     @classmethod
@@ -183,4 +183,4 @@ class Agent(struct.PyTreeNode):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # Flax gives every subclass an unchecked `replace` of its own.
-        cls.replace = cls._replace  # type: ignore[method-assign]
+        cls.replace = cls._replace  # type: ignore[method-assign, assignment]

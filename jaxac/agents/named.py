@@ -25,7 +25,7 @@ class A2C(OnPolicy):
     """
 
     fixed: ClassVar[Mapping[str, Any]] = {"epochs": 1, "minibatches": 1, "clip": None}
-    defaults: ClassVar[Mapping[str, Any]] = {"rollout_length": 16, "learning_rate": 2e-3}
+    defaults: ClassVar[Mapping[str, Any]] = {"rollout_length": 8, "learning_rate": 2e-3}
 
 
 class TDActorCritic(OnPolicy):
@@ -49,8 +49,8 @@ class TDActorCritic(OnPolicy):
     }
     defaults: ClassVar[Mapping[str, Any]] = {
         "num_envs": 32,
-        "learning_rate": 3e-4,
-        "critic_learning_rate": 3e-3,
+        "learning_rate": 1e-4,
+        "critic_learning_rate": 5e-3,
         "anneal": False,
         "entropy_coefficient": 0.0,
         "max_grad_norm": math.inf,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxac import checks, losses, returns, rollout, sgd
+from jaxac import checks, losses, returns, rollout, sgd, slices
 from jaxac.agents.actor_critic import ActorCritic
 from jaxac.agents.base import Report, State
 from jaxac.agents.batch_shape import fit_batch_shape
@@ -65,7 +65,8 @@ class OnPolicy(ActorCritic):
             self.optimizer_at(state.update),
             state.params,
             state.opt_state,
-            *jax.tree.map(_rows, (batch.obs, samples)),
+            _rows(batch.obs),
+            jax.tree.map(_rows, samples),
             shuffle_key,
             epochs=self.epochs,
             minibatches=self.minibatches,
@@ -80,7 +81,7 @@ class OnPolicy(ActorCritic):
         """Advantages by GAE(λ) and the critic's targets, and how well it explained those."""
 
         def critic(obs: Array) -> Array:
-            values = sgd.map_over_slices(
+            values = slices.map_over(
                 lambda rows: self.critic(state.params, self.features(state, rows)), _rows(obs)
             )
             return values.reshape(obs.shape[:2])

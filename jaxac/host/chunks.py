@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -32,7 +32,7 @@ def run_chunk(agent: Agent, run: Run, num_updates: Array) -> tuple[Run, Array]:
     return Run(state, records), records.latest_return(agent)
 
 
-def progress_bar(agent: Agent, runs: int, show: bool) -> "tqdm[None]":
+def progress_bar(agent: Agent, runs: int, show: bool) -> "tqdm[Any]":
     with warnings.catch_warnings():
         # In a notebook without ipywidgets, tqdm warns and then draws a good text bar.
         warnings.filterwarnings("ignore", "IProgress not found")
@@ -43,7 +43,7 @@ def progress_bar(agent: Agent, runs: int, show: bool) -> "tqdm[None]":
         unit=" steps",
         unit_scale=True,
         disable=not show,
-        bar_format="{desc}: {percentage:3.0f}%|{bar}| {n_fmt}{postfix}, {rate_fmt}, {remaining} left",
+        bar_format="{l_bar}{bar}| {n_fmt}{postfix}, {rate_fmt}, {remaining} left",
     )
 
 
@@ -51,7 +51,7 @@ def in_chunks(
     chunk: Callable[[Run, np.int32], tuple[Run, Array]],
     run: Run,
     num_updates: int,
-    bar: "tqdm[None]",
+    bar: "tqdm[Any]",
     steps_per_update: int,
 ) -> Iterator[Run]:
     """Yields the run after each chunk, until it has had `num_updates`."""

@@ -25,7 +25,7 @@ _MOST_RUNS_NAMED = 10
 
 
 class Sweep(NamedTuple):
-    """The leading axes of `states` and `metrics` are the `settings`, in order, and then the seed."""
+    """The leading axes of `states` and `metrics` are the `settings`, in order, then the seed."""
 
     states: State
     metrics: Metrics

@@ -24,18 +24,20 @@ ACTIVATIONS = {
 }
 # The policy works in [−1, 1], whatever the bounds of the environment's actions.
 _INITIAL_LOG_STD = -0.5
+# A kernel's gain and a bias's deviation. Larger outputs would make the first advantages noise.
+_HIDDEN_SCALES = math.sqrt(2), 0.3
+_OUTPUT_SCALES = 0.01, 0.0
 
 
 class MLP(nn.Module):
     hidden: tuple[int, ...]
     activation: str
     outputs: int
-    output_gain: float = 1.0
 
     @nn.compact
     def __call__(self, features: Array) -> Array:
         widths = (features.shape[-1], *self.hidden, self.outputs)
-        *hidden, last = self.param("layers", _orthogonal_layers, widths, self.output_gain)
+        *hidden, last = self.param("layers", _initial_layers, widths)
         rows = features.reshape(-1, widths[0])
         for layer in hidden:
             rows = ACTIVATIONS[self.activation](matmul(rows, layer["kernel"]) + layer["bias"])
@@ -43,22 +45,24 @@ class MLP(nn.Module):
         return rows.reshape(*features.shape[:-1], self.outputs)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _orthogonal_layers(key: Key, widths: tuple[int, ...], output_gain: float) -> list[PyTree]:
-    """Orthogonal kernels (Saxe et al., 2014), with the gain √2 in hidden layers, and zero biases.
+@functools.partial(jax.jit, static_argnums=1)
+def _initial_layers(key: Key, widths: tuple[int, ...]) -> list[PyTree]:
+    """Orthogonal kernels (Saxe et al., 2014), and outputs that start near zero.
 
-    All layers share one draw, since each draw adds a tenth of a second to a CPU's compilation.
+    Hidden biases are random: with zeros, a tanh network is an odd function, and is slow to learn
+    the even values of a symmetric task. All layers share one draw, since each draw adds a tenth
+    of a second to a CPU's compilation.
     """
     shapes = list(itertools.pairwise(widths))
-    sizes = [math.prod(shape) for shape in shapes]
+    sizes = [(inputs + 1) * outputs for inputs, outputs in shapes]
     draws = jax.lax.split(jax.random.normal(key, (sum(sizes),), jnp.float32), sizes)
-    gains = [math.sqrt(2)] * (len(shapes) - 1) + [output_gain]
+    scales = [_HIDDEN_SCALES] * (len(shapes) - 1) + [_OUTPUT_SCALES]
     layers = []
-    for (inputs, outputs), draw, gain in zip(shapes, draws, gains, strict=True):
-        q, r = jnp.linalg.qr(draw.reshape(max(inputs, outputs), -1))
+    for (inputs, outputs), draw, (gain, bias_deviation) in zip(shapes, draws, scales, strict=True):
+        q, r = jnp.linalg.qr(draw[outputs:].reshape(max(inputs, outputs), -1))
         q *= gain * jnp.sign(jnp.diag(r))
         kernel = q if inputs >= outputs else q.T
-        layers.append({"kernel": kernel, "bias": jnp.zeros(outputs, jnp.float32)})
+        layers.append({"kernel": kernel, "bias": bias_deviation * draw[:outputs]})
     return layers
 
 
@@ -69,8 +73,7 @@ class Actor(nn.Module):
 
     @nn.compact
     def __call__(self, features: Array) -> Distribution:
-        # Small outputs make the first policy almost the same in every state.
-        outputs = MLP(self.hidden, self.activation, self.actions.size, output_gain=0.01)(features)
+        outputs = MLP(self.hidden, self.activation, self.actions.size)(features)
         if isinstance(self.actions, Discrete):
             return Categorical(outputs)
         initial = nn.initializers.constant(_INITIAL_LOG_STD)

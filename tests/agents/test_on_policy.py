@@ -128,7 +128,7 @@ def plain_update(agent, params, batch):
 @pytest.mark.parametrize(
     ("env", "make", "settings"),
     [
-        ("CartPole-v1", jaxac.ppo, {"epochs": 3, "minibatches": 1, "clip": 0.01}),
+        ("CartPole-v1", jaxac.ppo, {"epochs": 3, "minibatches": 1, "clip": 0.001}),
         ("Pendulum-v1", jaxac.a2c, {}),
     ],
 )
@@ -167,7 +167,7 @@ def test_td_actor_critic_follows_the_one_step_rule():
     theta, phi, ends, peek = weights("actor"), weights("critic")[:, 0], set(), jax.jit(next_batch)
     for _ in range(150):
         step = jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0], peek(agent, state))
-        x, next_x = np.append(step.obs, 1), np.append(step.next_obs, 1)
+        x, next_x = np.array([*step.obs, 1]), np.array([*step.next_obs, 1])
         delta = step.reward + 0.9 * (not step.terminated) * next_x @ phi - x @ phi
         score = np.eye(2)[step.action] - scipy.special.softmax(x @ theta)
         theta, phi = theta + 0.05 * delta * np.outer(x, score), phi + 0.02 * delta * x
@@ -213,7 +213,7 @@ def test_a_rate_of_zero_freezes_only_its_network():
 
 
 def test_act_samples_inside_the_bounds_and_is_greedy_on_request():
-    agent = tiny(AIM)
+    agent = tiny(AIM, hidden=())
     state, keys = jaxac.init(agent, KEY), jax.random.split(KEY, 500)
     sampled, greedy = (
         jax.vmap(lambda key, g=greedy: agent.act(state, np.zeros(2), key, greedy=g)[0])(keys)

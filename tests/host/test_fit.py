@@ -4,7 +4,7 @@ import pytest
 
 import jaxac
 from jaxac.host import chunks
-from tests.probes import FAULTY, assert_close, assert_same_bits, tiny
+from tests.probes import AIM, FAULTY, assert_close, assert_same_bits, tiny
 
 KEY = jax.random.key(0)
 CPUS = jax.devices("cpu")
@@ -23,10 +23,10 @@ def test_on_one_device_fit_gives_the_bits_of_train_however_it_is_chunked(env, ma
 
 def test_two_devices_share_statistics_gradients_and_metrics():
     """With no shuffle, dividing the environments changes nothing but rounding."""
-    agent = jaxac.a2c("Pendulum-v1", num_envs=64, rollout_length=128, total_steps=4 * 8192)
+    agent = jaxac.a2c(AIM, num_envs=64, rollout_length=128, total_steps=4 * 8192)
     assert agent.useful_shards(CPUS) == 2
     state, metrics = jaxac.fit(agent, KEY, progress=False, devices=CPUS)
-    assert_close((state, metrics), jaxac.train(agent, KEY), 2e-3)
+    assert_close((state, metrics), jaxac.train(agent, KEY))
     assert jaxac.advance(agent, state, 4)[0].update == 8
 
 

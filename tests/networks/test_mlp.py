@@ -6,9 +6,9 @@ from jaxac.networks import MLP
 
 
 def test_kernels_start_orthogonal_and_unrelated():
-    params = MLP((6, 6, 6), "tanh", 2, output_gain=0.1).init(jax.random.key(0), jnp.ones(3))
+    params = MLP((6, 6, 6), "tanh", 2).init(jax.random.key(0), jnp.ones(3))
     first, second, third, last = (layer["kernel"] for layer in params["params"]["layers"])
     np.testing.assert_allclose(first @ first.T, 2 * np.eye(3), atol=1e-5)
     np.testing.assert_allclose(second @ second.T, 2 * np.eye(6), atol=1e-5)
-    np.testing.assert_allclose(last.T @ last, 0.01 * np.eye(2), atol=1e-6)
+    np.testing.assert_allclose(last.T @ last, 1e-4 * np.eye(2), atol=1e-8)
     assert np.abs(second - third).max() > 0.1
