@@ -1,6 +1,8 @@
 """Actor-critic reinforcement learning in one compiled JAX program."""
 
-from jaxac.agents import Agent, Report, State, a2c, ppo, td_actor_critic
+from jaxac.agents import Agent, Report, State, a2c, ppo, reinforce, td_actor_critic
+from jaxac.analysis.exact import solve_exactly
+from jaxac.analysis.probe import probe_gradients
 from jaxac.evaluation import Evaluation, evaluate
 from jaxac.host.devices import use_cpu_cores
 from jaxac.host.fit import DivergenceError, fit
@@ -20,6 +22,9 @@ __all__ = [
     "fit",
     "init",
     "ppo",
+    "probe_gradients",
+    "reinforce",
+    "solve_exactly",
     "sweep",
     "td_actor_critic",
     "train",

@@ -41,6 +41,7 @@ def evaluate(
     `greedy` takes the most likely action in place of a sampled one. An episode that has not ended
     after `max_steps` has NaN for its return.
     """
+    agent.check_state(state, "params")
     return _evaluate(
         agent,
         state,

@@ -7,14 +7,16 @@ import jax.numpy as jnp
 
 from jaxac import checks
 from jaxac.agents import Agent, Report, State
+from jaxac.agents.base import MAX_UPDATES
 from jaxac.parallel import varying_like
 from jaxac.records import Records, as_row
+from jaxac.step_count import StepCount
 from jaxac.types import Array, Key, Metrics
 
 
 def train(agent: Agent, key: Key) -> tuple[State, Metrics]:
-    """A whole run: `init`, then `advance` by as many updates as `total_steps` allows."""
-    return advance(agent, init(agent, key), agent.num_updates)
+    """A whole run: `init`, then `advance` until `total_steps` are spent."""
+    return _advance(agent, init(agent, key), agent.num_updates)
 
 
 def init(agent: Agent, key: Key) -> State:
@@ -24,25 +26,29 @@ def init(agent: Agent, key: Key) -> State:
 
 def advance(agent: Agent, state: State, num_updates: int) -> tuple[State, Metrics]:
     """Trains on from `state`. `num_updates` is static."""
+    agent.check_state(state, "params", "opt_state", "envs", "statistics")
     return _advance(agent, state, checks.count("num_updates", num_updates))
 
 
 @jax.jit
 def _init(agent: Agent, key: Key) -> State:
     init_key, run_key = jax.random.split(key)
-    return agent.init(init_key).replace(key=run_key, update=jnp.int32(0), diverged_at=jnp.int32(0))
+    zero = jnp.int32(0)
+    state = agent.init(init_key)
+    return state.replace(key=run_key, update=zero, steps=StepCount.of(0), diverged_at=zero)
 
 
 @functools.partial(jax.jit, static_argnames="num_updates")
-def _advance(agent: Agent, state: State, num_updates: int) -> tuple[State, Metrics]:
+def _advance(agent: Agent, state: State, num_updates: int | None) -> tuple[State, Metrics]:
     state = varying_like(state, agent)
-    state, records = run(agent, state, empty_records(agent, state, num_updates), num_updates)
-    return state, records.metrics(agent)
+    records = empty_records(agent, state, num_updates)
+    state, records = run(agent, state, records, num_updates or MAX_UPDATES)
+    return state, records.metrics()
 
 
-def empty_records(agent: Agent, state: State, num_updates: int) -> Records:
+def empty_records(agent: Agent, state: State, num_updates: int | None) -> Records:
     _, report = jax.eval_shape(_update, agent, state)
-    return Records.empty(report, state.update, num_updates, agent.max_records)
+    return Records.empty(agent, report, state.update, num_updates)
 
 
 def run(
@@ -50,21 +56,29 @@ def run(
 ) -> tuple[State, Records]:
     """Adds updates to a run and its records. With a traced number, all lengths share a program."""
 
-    def body(_: Array, carry: tuple[State, Records]) -> tuple[State, Records]:
+    def body(carry: tuple[State, Records]) -> tuple[State, Records]:
         before, records = carry
         state, report = _update(agent, before)
         row = as_row(report, agent.shards)
-        is_first_fault = (state.diverged_at == 0) & ~jnp.isfinite(row).all()
+        is_first_fault = (state.diverged_at == 0) & ~records.is_healthy(row)
         state = state.replace(
             diverged_at=jnp.where(is_first_fault, state.update, state.diverged_at)
         )
-        return varying_like((state, records.add(before.update, row)))
+        return varying_like((state, records.add(before, state, row)))
 
-    return jax.lax.fori_loop(0, num_updates, body, varying_like((state, records)))
+    def has_steps_left(carry: tuple[State, Records]) -> Array:
+        now = carry[0]
+        return (now.update - state.update < num_updates) & now.steps.is_below(agent.total_steps)
+
+    first = varying_like((state, records))
+    if records.by_steps:
+        return jax.lax.while_loop(has_steps_left, body, first)
+    return jax.lax.fori_loop(0, num_updates, lambda _, carry: body(carry), first)
 
 
 # Under `jit`, the step is traced once for both the shape of its report and the loop.
 @jax.jit
 def _update(agent: Agent, state: State) -> tuple[State, Report]:
     state, report = agent.step(state, jax.random.fold_in(state.key, state.update))
-    return state.replace(update=state.update + 1), report
+    steps = state.steps.plus(agent.batch_steps if report.steps is None else report.steps)
+    return state.replace(update=state.update + 1, steps=steps), report

@@ -21,14 +21,20 @@ class Moments(NamedTuple):
         return cls(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32))
 
     @classmethod
-    def of(cls, samples: Array, shards: int = 1) -> Self:
+    def of(cls, samples: Array, shards: int = 1, where: Array | None = None) -> Self:
         """Over the first two axes, time and environment, and over all shards."""
+        if where is not None:
+            where = jnp.expand_dims(where, range(2, samples.ndim))
+
+        def average(x: Array) -> Array:
+            return x.mean((0, 1), where=where)
+
         first = samples[0, 0]  # taken out so that a large offset adds no rounding error
-        mean = mean_over_shards(first + (samples - first).mean((0, 1)), shards)
-        return cls(mean, mean_over_shards(jnp.square(samples - mean).mean((0, 1)), shards))
+        mean = mean_over_shards(first + average(samples - first), shards)
+        return cls(mean, mean_over_shards(average(jnp.square(samples - mean)), shards))
 
     def merge(self, batch: "Moments", batches_before: Array) -> "Moments":
-        """The moments of all batches so far. They are equal in size, so no samples are counted."""
+        """The moments of all batches so far, each with the same weight."""
         weight = jnp.maximum(1 / (batches_before.astype(jnp.float32) + 1), _MIN_WEIGHT)
         shift = batch.mean - self.mean
         variance = (1 - weight) * (self.variance + weight * shift**2) + weight * batch.variance
@@ -47,3 +53,9 @@ class Moments(NamedTuple):
     def root_mean_square(self) -> Array:
         """A scale that, unlike the deviation, does not vanish when all samples are alike."""
         return jnp.sqrt(self.variance + self.mean**2 + 1e-16)
+
+
+def explained_variance(errors: Moments, targets: Moments) -> Array:
+    """1 − Var(target − V) / Var(target), or 0 if all targets are equal."""
+    varies = targets.variance > 0
+    return jnp.where(varies, 1 - errors.variance / jnp.where(varies, targets.variance, 1), 0.0)

@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-import jax.numpy as jnp
+import jax
 import optax
 
 from jaxac import checks
-from jaxac.types import Array, PyTree, Scalar
+from jaxac.types import PyTree, Scalar
 
 Optimizer: TypeAlias = str | Callable[[Scalar], optax.GradientTransformation]
 
@@ -46,14 +46,20 @@ def build(optimizer: Optimizer, rates: Mapping[str, Scalar]) -> optax.GradientTr
     def update(gradient: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
         updates, new_state = {}, {}
         for name, rate in rates.items():
-            updates[name], new_state[name] = at(rate).update(
-                gradient[name], state[name], params[name]
-            )
+            current = _with_hyperparams(state[name], at(rate).init(params[name]))
+            updates[name], new_state[name] = at(rate).update(gradient[name], current, params[name])
         return updates, new_state
 
     return optax.GradientTransformation(init, update)
 
 
-def annealing(update: Array, num_updates: int) -> Array:
-    """The factor on the rates: from 1 in a straight line to 1 / num_updates, where it stays."""
-    return jnp.maximum(num_updates - update, 1).astype(jnp.float32) / num_updates
+def _with_hyperparams(state: PyTree, fresh: PyTree) -> PyTree:
+    """`optax.inject_hyperparams` reads the rate from its state, which would keep the first one."""
+
+    def is_injected(node: PyTree) -> bool:
+        return hasattr(node, "hyperparams")
+
+    def refresh(old: PyTree, new: PyTree) -> PyTree:
+        return old._replace(hyperparams=new.hyperparams) if is_injected(old) else old
+
+    return jax.tree.map(refresh, state, fresh, is_leaf=is_injected)

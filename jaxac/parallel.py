@@ -1,5 +1,7 @@
 """What lets one piece of code run alone, under `vmap` and under `shard_map`."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -41,3 +43,18 @@ def anywhere(flags: Array) -> Array:
 @anywhere.def_vmap
 def _anywhere_in_batch(axis_size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
     return anywhere(flags), False
+
+
+def zeros_unless(needed: Array, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    """`function(*args)` if it is `needed` anywhere, and otherwise zeros at no cost."""
+    once = jax.jit(function)
+    return jax.lax.cond(
+        anywhere(needed),
+        lambda: varying_like(once(*args), args),
+        lambda: zeros_like_result(once, *args),
+    )
+
+
+def zeros_like_result(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    shapes = jax.eval_shape(function, *args)
+    return varying_like(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes), args)

@@ -1,12 +1,13 @@
 """Reduces the reports of many updates to a bounded number of records, on the device."""
 
+import math
 from typing import Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxac.agents import Agent, Report
+from jaxac.agents import Agent, Report, State
 from jaxac.parallel import mean_over_shards
 from jaxac.types import Array, Metrics
 
@@ -16,48 +17,72 @@ class Records(struct.PyTreeNode):
 
     sums: Array  # [window, name]
     excess: Array  # the rounding error in `sums`
+    update: Array  # the counts at each window's end
+    step: Array
     first_update: Array
-    num_updates: int = struct.field(pytree_node=False)
+    # A window is so many updates, or so many steps if the number of updates is not known.
     window: int = struct.field(pytree_node=False)
+    by_steps: bool = struct.field(pytree_node=False)
     episode_names: tuple[str, ...] = struct.field(pytree_node=False)
     learning_names: tuple[str, ...] = struct.field(pytree_node=False)
 
     @classmethod
-    def empty(cls, report: Report, first_update: Array, num_updates: int, most: int) -> Self:
-        """Room for `num_updates` reports shaped like `report`, in `most` windows or fewer."""
+    def empty(
+        cls, agent: Agent, report: Report, first_update: Array, num_updates: int | None
+    ) -> Self:
+        """Room for `num_updates` reports shaped like `report`, or for all of the agent's steps."""
         names = tuple(sorted(report.episodes.totals)), tuple(sorted(report.learning))
         every_name = ["step", "update", "episodes", *names[0], *names[1]]
         for name in every_name:
             if every_name.count(name) > 1:
                 raise ValueError(f"two metrics are named {name!r}; see info_metrics")
-        window = -(-num_updates // most)
-        zeros = jnp.zeros((-(-num_updates // window), len(jax.tree.leaves(report))), jnp.float32)
-        return cls(zeros, zeros, first_update, num_updates, window, *names)
+        if num_updates is None:
+            # No shorter than the longest batch, so that none is left empty.
+            window = max(math.ceil(agent.total_steps / agent.max_records), agent.batch_steps)
+            count = max(agent.total_steps // window, 1)
+        else:
+            window = math.ceil(num_updates / agent.max_records)
+            count = math.ceil(num_updates / window)
+        sums = jnp.zeros((count, len(every_name) - 2), jnp.float32)
+        counts = jnp.zeros(count, jnp.int32), jnp.zeros(count, jnp.float32)
+        return cls(sums, sums, *counts, first_update, window, num_updates is None, *names)
 
-    def add(self, update: Array, row: Array) -> Self:
-        """By Kahan's summation, since a window may hold more updates than a float32 can count."""
-        at = (update - self.first_update) // self.window
+    def add(self, before: State, after: State, row: Array) -> Self:
+        if self.by_steps:
+            at = (before.steps.as_float() // float(self.window)).astype(jnp.int32)
+            at = jnp.minimum(at, len(self.sums) - 1)
+        else:
+            at = (before.update - self.first_update) // self.window
+        # Kahan's summation, since a window may hold more updates than a float32 can count.
         term = row - self.excess[at]
         total = self.sums[at] + term
         excess = (total - self.sums[at]) - term
-        return self.replace(sums=self.sums.at[at].set(total), excess=self.excess.at[at].set(excess))
+        return self.replace(
+            sums=self.sums.at[at].set(total),
+            excess=self.excess.at[at].set(jnp.where(jnp.isfinite(total), excess, 0)),
+            update=self.update.at[at].set(after.update),
+            step=self.step.at[at].set(after.steps.as_float()),
+        )
 
-    def latest_return(self, agent: Agent) -> Array:
+    def is_healthy(self, row: Array) -> Array:
+        """Whether the return and all that is about learning are finite. `info` need not be."""
+        learning = row[1 + len(self.episode_names) :]
+        total_return = row[1 + self.episode_names.index("episode_return")]
+        return jnp.isfinite(learning).all() & jnp.isfinite(total_return)
+
+    def latest_return(self) -> Array:
         """The mean return of the last window in which an episode ended."""
-        metrics = self.metrics(agent)
+        metrics = self.metrics()
         return metrics["episode_return"][::-1][jnp.argmax(metrics["episodes"][::-1] > 0)]
 
     @jax.jit
-    def metrics(self, agent: Agent) -> Metrics:
-        starts = jnp.arange(len(self.sums), dtype=jnp.int32) * self.window
-        updates = jnp.minimum(self.window, self.num_updates - starts)
-        update = self.first_update + starts + updates
+    def metrics(self) -> Metrics:
+        updates = jnp.diff(self.update, prepend=self.first_update[None])
         episodes, *sums = self.sums.T
         totals, learning = sums[: len(self.episode_names)], sums[len(self.episode_names) :]
         return {
-            "update": update,
-            # Steps outgrow int32 within seconds on a fast accelerator.
-            "step": update.astype(jnp.float32) * agent.batch_steps,
+            "update": self.update,
+            "step": self.step,
             "episodes": episodes,
             **{
                 name: jnp.where(episodes > 0, total / jnp.maximum(episodes, 1), jnp.nan)

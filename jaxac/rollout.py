@@ -1,16 +1,19 @@
 """Steps a batch of environments under a policy, and starts new episodes as old ones end."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
 from jaxac.distributions import Categorical, Distribution, Gaussian
-from jaxac.envs import Env, Start
+from jaxac.envs import Env, Start, Timestep
 from jaxac.envs.spaces import Discrete
 from jaxac.parallel import anywhere, varying_like
 from jaxac.types import Array, Key, Metrics, PyTree
+
+# From a batch of raw observations.
+Policy: TypeAlias = Callable[[Array], Distribution]
 
 
 class Envs(NamedTuple):
@@ -32,6 +35,7 @@ class Rollout(NamedTuple):
     next_obs: Array  # before any reset
     terminated: Array
     truncated: Array
+    live: Array | None = None  # in a batch of whole episodes, the rows up to each one's end
 
     @property
     def done(self) -> Array:
@@ -67,73 +71,70 @@ def action_noise(env: Env, key: Key, batch_shape: tuple[int, ...] = ()) -> Array
     return family.noise(key, (*batch_shape, env.actions.size))
 
 
+def draw(env: Env, key: Key, identities: Array, length: int) -> tuple[Key, tuple[Array, Key]]:
+    """Each environment's key for resets, and its action noise and keys for `length` steps."""
+
+    def one(identity: Array) -> tuple[Key, tuple[Array, Key]]:
+        reset_key, noise_key, step_key = jax.random.split(jax.random.fold_in(key, identity), 3)
+        noise = action_noise(env, noise_key, (length,))
+        return reset_key, (noise, jax.random.split(step_key, length))
+
+    return jax.vmap(one, out_axes=(0, 1))(identities)
+
+
+def step(
+    env: Env, params: PyTree, policy: Policy, now: Start, noise: Array, keys: Key
+) -> tuple[Rollout, Timestep]:
+    """One step of every environment."""
+    distribution = policy(now.obs)
+    sample = distribution.sample(noise)
+    action = jax.vmap(env.to_action, (0, None))(sample, params)
+    result = jax.vmap(env.step, (0, 0, 0, None))(keys, now.state, action, params)
+    ends = result.terminated, result.truncated
+    return Rollout(now.obs, distribution, sample, result.reward, result.obs, *ends), result
+
+
 def collect(
     env: Env,
     params: PyTree,
-    policy: Callable[[Array], Distribution],
+    policy: Policy,
     envs: Envs,
     key: Key,
     length: int,
     info_metrics: tuple[str, ...] = (),
 ) -> tuple[Envs, Rollout, Episodes]:
-    """`length` steps of every environment. `policy` takes a batch of raw observations."""
+    """`length` steps of every environment."""
+    reset_keys, randomness = draw(env, key, envs.identity, length)
 
-    def draw(identity: Array) -> tuple[Key, tuple[Array, Key]]:
-        reset_key, noise_key, step_key = jax.random.split(jax.random.fold_in(key, identity), 3)
-        return reset_key, (
-            action_noise(env, noise_key, (length,)),
-            jax.random.split(step_key, length),
-        )
-
-    reset_keys, randomness = jax.vmap(draw, out_axes=(0, 1))(envs.identity)
-
-    def step(
-        carry: tuple[Envs, _Spares], randomness: tuple[Array, Key]
-    ) -> tuple[tuple[Envs, _Spares], tuple[Rollout, Metrics]]:
-        (envs, spares), (noise, keys) = carry, randomness
-        distribution = policy(envs.now.obs)
-        sample = distribution.sample(noise)
-        action = jax.vmap(env.to_action, (0, None))(sample, params)
-        result = jax.vmap(env.step, (0, 0, 0, None))(keys, envs.now.state, action, params)
-
+    def advance(carry: tuple[Envs, _Spares], randomness: tuple[Array, Key]) -> PyTree:
+        envs, spares = carry
+        transition, result = step(env, params, policy, envs.now, *randomness)
         now = result.restart
         if now is None:
             fresh, spares = _take_spares(env, params, reset_keys, spares, result.done)
-            now = _where(result.done, fresh, Start(result.obs, result.state))
+            now = where(result.done, fresh, Start(result.obs, result.state))
 
-        episode_return, episode_length = (
-            envs.episode_return + result.reward,
-            envs.episode_length + 1,
-        )
-        so_far = {"episode_return": episode_return, "episode_length": episode_length}
-        so_far |= {name: result.info[name].reshape(-1) for name in info_metrics}
-        transition = Rollout(
-            obs=envs.now.obs,
-            policy=distribution,
-            action=sample,
-            reward=result.reward,
-            next_obs=result.obs,
-            terminated=result.terminated,
-            truncated=result.truncated,
-        )
-        envs = envs._replace(
-            now=now,
-            episode_return=jnp.where(result.done, 0, episode_return),
-            episode_length=jnp.where(result.done, 0, episode_length),
-        )
-        return varying_like((envs, spares)), (transition, so_far)
+        so_far = {
+            "episode_return": envs.episode_return + result.reward,
+            "episode_length": envs.episode_length + 1,
+        }
+        going_on = {name: jnp.where(result.done, 0, value) for name, value in so_far.items()}
+        carry = envs._replace(now=now, **going_on), spares
+        return varying_like(carry), (transition, so_far | entries(result, info_metrics))
 
-    no_spares = _Spares(
-        envs.now, jnp.zeros_like(envs.identity), jnp.zeros_like(envs.identity, bool)
-    )
-    rollout: Rollout
-    so_far: Metrics
-    (envs, _), (rollout, so_far) = jax.lax.scan(step, (envs, no_spares), randomness)
-    totals = {
-        name: jnp.where(rollout.done, values, 0).sum(dtype=jnp.float32)
-        for name, values in so_far.items()
-    }
-    return envs, rollout, Episodes(rollout.done.sum(dtype=jnp.float32), totals)
+    unused = jnp.zeros_like(envs.identity)
+    no_spares = _Spares(envs.now, used=unused, ready=unused > 0)
+    (envs, _), (rollout, so_far) = jax.lax.scan(advance, (envs, no_spares), randomness)
+    ended = rollout.done.sum(dtype=jnp.float32)
+    return envs, rollout, Episodes(ended, totals_at_ends(rollout, so_far))
+
+
+def entries(result: Timestep, names: tuple[str, ...]) -> Metrics:
+    return {name: result.info[name].reshape(-1) for name in names}
+
+
+def totals_at_ends(rollout: Rollout, series: Metrics) -> Metrics:
+    return jax.tree.map(lambda x: jnp.where(rollout.done, x, 0).sum(dtype=jnp.float32), series)
 
 
 def _take_spares(
@@ -155,7 +156,7 @@ def _take_spares(
     return starts, _Spares(starts, spares.used + done, ready & ~done)
 
 
-def _where(mask: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+def where(mask: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jax.vmap(jax.lax.select)(mask, a, b), if_true, if_false)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,28 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from jaxac import slices
-from jaxac.parallel import mean_over_shards
+from jaxac.parallel import mean_over_shards, zeros_unless
 from jaxac.shuffle import permutations
 from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
 # (params, observations, the samples' other data) -> each sample's loss and metrics
 Loss: TypeAlias = Callable[[PyTree, Array, PyTree], tuple[Array, Metrics]]
+_Carry: TypeAlias = tuple[Array, PyTree]
+
+
+class Schedule(NamedTuple):
+    """Which rows each gradient step learns from."""
+
+    steps: int
+    rows: Array | None  # [step, row]; None is all of them in every step
+    used_rows: Array | None = None  # rows from here on have no loss; `rows` must then be in order
+
+
+def shuffled(key: Key, rows: int, epochs: int, minibatches: int) -> Schedule:
+    if minibatches == 1:
+        return Schedule(epochs, None)
+    steps = epochs * minibatches
+    return Schedule(steps, permutations(key, epochs, rows).reshape(steps, -1))
 
 
 def descend(
@@ -25,10 +41,7 @@ def descend(
     opt_state: PyTree,
     obs: Array,
     data: PyTree,
-    key: Key,
-    *,
-    epochs: int,
-    minibatches: int,
+    schedule: Schedule,
     max_grad_norm: Scalar,
     shards: int = 1,
 ) -> tuple[PyTree, PyTree, Metrics]:
@@ -53,26 +66,37 @@ def descend(
     def gradient_at(flat: Array, rows: Array) -> tuple[Array, Metrics]:
         return gradient_of(flat, _take(obs, rows), _take(packed, rows))
 
-    def step(
-        carry: tuple[Array, PyTree], rows: Array | None
-    ) -> tuple[tuple[Array, PyTree], Metrics]:
+    def step(carry: _Carry, rows: Array | None) -> tuple[_Carry, Metrics]:
         flat, opt_state = carry
+        most_rows = slices.rows_for(obs)
         if rows is None:
-            function, arrays = functools.partial(gradient_of, flat), [obs, packed]
+            gradient, metrics = slices.mean_over(
+                functools.partial(gradient_of, flat), [obs, packed], most_rows, schedule.used_rows
+            )
         else:
-            function, arrays = functools.partial(gradient_at, flat), [rows]
-        gradient, metrics = slices.mean_over(function, arrays, slices.rows_for(obs))
+            gradient, metrics = slices.mean_over(
+                functools.partial(gradient_at, flat), [rows], most_rows
+            )
         gradient, norm = clip_by_norm(mean_over_shards(gradient, shards), max_grad_norm)
         updates, opt_state = optimizer.update(unflatten(gradient), opt_state, unflatten(flat))
         return (flat + ravel_pytree(updates)[0], opt_state), metrics | {"gradient_norm": norm}
 
-    order = None
-    if minibatches > 1:
-        order = permutations(key, epochs, len(obs)).reshape(epochs * minibatches, -1)
+    def step_if_used(carry: _Carry, rows: Array) -> tuple[_Carry, Metrics]:
+        # Even a zero gradient would move an optimiser with momentum.
+        assert schedule.used_rows is not None
+        is_used = rows[0] < schedule.used_rows
+        new = zeros_unless(is_used, step, carry, rows)
+        old = carry, jax.tree.map(jnp.zeros_like, new[1])
+        return jax.tree.map(functools.partial(jnp.where, is_used), new, old)
+
+    body: Callable[..., tuple[_Carry, Metrics]] = step
+    steps_taken: Array | int = schedule.steps
+    if schedule.rows is not None and schedule.used_rows is not None:
+        body, steps_taken = step_if_used, (schedule.rows[:, 0] < schedule.used_rows).sum()
     (flat, opt_state), metrics = jax.lax.scan(
-        step, (flat, opt_state), order, length=epochs * minibatches
+        body, (flat, opt_state), schedule.rows, schedule.steps
     )
-    return unflatten(flat), opt_state, jax.tree.map(jnp.mean, metrics)
+    return unflatten(flat), opt_state, jax.tree.map(lambda x: x.sum() / steps_taken, metrics)
 
 
 def clip_by_norm(gradient: Array, max_norm: Scalar) -> tuple[Array, Array]:

@@ -6,10 +6,14 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 
-from jaxac.parallel import varying_like
+from jaxac.parallel import zeros_like_result, zeros_unless
 from jaxac.types import Array, PyTree
 
 _FEWEST_ROWS = 64
+
+
+def largest_divisor(number: int, most: int) -> int:
+    return max((size for size in range(1, most + 1) if number % size == 0), default=1)
 
 
 def rows_for(obs: Array) -> int:
@@ -18,17 +22,25 @@ def rows_for(obs: Array) -> int:
     return 2048 if is_narrow and jax.local_device_count() == 1 else 512
 
 
-def mean_over(function: Callable[..., PyTree], arrays: Sequence[Array], most_rows: int) -> PyTree:
-    """`function(*arrays)`, which must be a mean over the arrays' rows."""
+def mean_over(
+    function: Callable[..., PyTree],
+    arrays: Sequence[Array],
+    most_rows: int,
+    used_rows: Array | None = None,
+) -> PyTree:
+    """`function(*arrays)`, which must be a mean over rows. Those from `used_rows` on add zero."""
+    one = jax.jit(function)
+
+    def add(total: PyTree, inputs: tuple[Array, tuple[Array, ...]]) -> tuple[PyTree, None]:
+        first, rows = inputs
+        term = one(*rows) if used_rows is None else zeros_unless(first < used_rows, one, *rows)
+        return jax.tree.map(jnp.add, total, term), None
 
     def sliced(*slices: Array) -> PyTree:
-        one = jax.jit(function)
-        shapes = one.eval_shape(*(array[0] for array in slices))
-        zeros = varying_like(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes), arrays)
-        total, _ = jax.lax.scan(
-            lambda total, rows: (jax.tree.map(jnp.add, total, one(*rows)), None), zeros, slices
-        )
-        return jax.tree.map(lambda leaf: leaf / len(slices[0]), total)
+        count, size = slices[0].shape[:2]
+        zeros = zeros_like_result(one, *(array[0] for array in slices))
+        total, _ = jax.lax.scan(add, zeros, (jnp.arange(count) * size, slices))
+        return jax.tree.map(lambda leaf: leaf / count, total)
 
     return _sliced_on_cpu(function, sliced, arrays, most_rows)
 
@@ -47,7 +59,7 @@ def _sliced_on_cpu(
     most_rows: int,
 ) -> PyTree:
     rows = len(arrays[0])
-    size = max(size for size in range(1, most_rows + 1) if rows % size == 0)
+    size = largest_divisor(rows, most_rows)
     if size == rows or size < _FEWEST_ROWS:
         return whole(*arrays)
     return jax.lax.platform_dependent(

@@ -7,6 +7,9 @@ from flax import struct
 from gymnax.environments import environment, spaces
 
 import jaxac
+from jaxac.envs.textbook import TabularMDP
+
+RAW = {"normalize_observations": False, "normalize_rewards": False}
 
 
 @struct.dataclass
@@ -111,7 +114,7 @@ PROBE, TIMELESS, AIM, FAULTY = Probe(), Timeless(), Aim(), Faulty()
 def tiny(env=PROBE, make=jaxac.ppo, **settings):
     """An agent that is quick to compile and run: by default, 6 updates of 32 steps."""
     shape = {"num_envs": 4, "hidden": (8,), "total_steps": 192}
-    if make is not jaxac.td_actor_critic:
+    if make in (jaxac.ppo, jaxac.a2c):
         shape["rollout_length"] = 8
     return make(env, **shape | settings)
 
@@ -137,3 +140,22 @@ def assert_close(actual, expected, tolerance=1e-4):
 
 def pick(tree, *index):
     return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def next_batch(agent, state):
+    """The rollout that the next update of `state` learns from."""
+    return agent.collect(state, jax.random.split(jax.random.fold_in(state.key, state.update))[0])[1]
+
+
+def with_table(state, actor, critic=None):
+    """The state of a tabular agent, with these logits and values."""
+    tables = {"actor": actor} if critic is None else {"actor": actor, "critic": np.c_[critic]}
+    params = {name: {"body": {"weights": jnp.array(x, jnp.float32)}} for name, x in tables.items()}
+    return state.replace(params=state.params | params)
+
+
+def random_mdp(seed):
+    """Four states, of which the last is terminal, two actions, and a limit of six steps."""
+    random = np.random.default_rng(seed)
+    transitions, rewards = random.dirichlet(np.ones(4), (4, 2)), 1 + random.normal(size=(4, 2, 4))
+    return TabularMDP(transitions, rewards, [0.5, 0.3, 0.2, 0], [3], max_steps_in_episode=6)

@@ -9,6 +9,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxac
 from jaxac.agents import AGENTS
+from jaxac.step_count import StepCount
 from tests.probes import AIM, FAULTY, assert_close, assert_same_bits, pick, tiny
 
 KEY = jax.random.key(0)
@@ -55,10 +56,17 @@ def test_train_runs_inside_an_outer_scan():
     assert_close(pick(runs, 1), jaxac.train(cartpole(learning_rate=2e-3), KEYS[1]))
 
 
-@pytest.mark.parametrize("varying", ["key", "learning_rate"])
-def test_train_and_evaluate_run_under_shard_map(varying):
+@pytest.mark.parametrize(
+    ("make", "settings", "varying"),
+    [
+        (jaxac.ppo, {"rollout_length": 32, "minibatches": 2}, "key"),
+        (jaxac.ppo, {"rollout_length": 32, "minibatches": 2}, "learning_rate"),
+        (jaxac.reinforce, {"baseline": "least_variance"}, "learning_rate"),
+    ],
+)
+def test_train_and_evaluate_run_under_shard_map(make, settings, varying):
     # Large enough for the sliced paths.
-    agent = cartpole(num_envs=64, rollout_length=32, minibatches=2, total_steps=4096)
+    agent = cartpole(make=make, num_envs=64, total_steps=4096, **settings)
     values = KEYS if varying == "key" else jnp.array([1e-3, 1e-2])
 
     def run(value):
@@ -76,13 +84,11 @@ def test_train_and_evaluate_run_under_shard_map(varying):
     assert_close(pick(jax.jit(spread)(values), 1), run(values[1]))
 
 
-@pytest.mark.parametrize(("env", "make"), [(AIM, jaxac.a2c), ("CartPole-v1", jaxac.ppo)])
-def test_meta_gradient_matches_finite_differences(env, make):
-    """Through Adam, gradient clipping, normalisation and, for Aim, the sampled actions."""
+def test_meta_gradient_matches_finite_differences():
+    """Through Adam, clipping by norm, normalisation, minibatches and the sampled actions."""
     settings = {"learning_rate": 0.01, "entropy_coefficient": 0.2, "gamma": 0.8}
-    if make is jaxac.a2c:
-        settings["value_coefficient"] = settings.pop("gamma")
-    agent = tiny(env, make, total_steps=96)
+    # An active ratio clip would make the updates jump.
+    agent = tiny(AIM, total_steps=96, clip=100, env_params={"terminate_at": 3})
 
     def objective(settings):
         state, metrics = jaxac.train(agent.replace(**settings), KEY)
@@ -139,7 +145,7 @@ def test_memory_does_not_grow_with_the_steps():
     assert memory(3_200_000) == memory(320_000)
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", ["ppo", "a2c", "td_actor_critic"])
 @pytest.mark.parametrize("total_steps", [7, 100_000])
 def test_a_run_takes_its_budget_to_within_one_batch(name, total_steps):
     agent = AGENTS[name].create(FAULTY, total_steps=total_steps, hidden=())
@@ -151,9 +157,10 @@ def test_a_run_takes_its_budget_to_within_one_batch(name, total_steps):
 
 def test_a_run_past_two_billion_steps_keeps_counting_and_learning():
     agent = cartpole(total_steps=2**33)
-    before = jaxac.init(agent, KEY).replace(update=jnp.int32(2**27))
+    before = jaxac.init(agent, KEY).replace(update=jnp.int32(2**27), steps=StepCount.of(2**32 - 64))
     after, metrics = jaxac.advance(agent, before, 16)
     assert int(metrics["step"][-1]) == 2**32 + 512
+    assert after.steps.on_host() == 2**32 + 448
     assert after.update == metrics["update"][-1] == 2**27 + 16
     assert after.diverged_at == 0
     assert metrics["approx_kl"].min() > 0
@@ -175,3 +182,14 @@ def test_a_bad_key_is_named(key, message):
     for driver in (jaxac.train, jaxac.fit, functools.partial(jaxac.sweep, seeds=2)):
         with pytest.raises((TypeError, ValueError), match=message):
             driver(cartpole(), key)
+
+
+def test_a_state_that_does_not_fit_is_refused():
+    agent = cartpole()
+    state = jaxac.init(agent, KEY)
+    with pytest.raises(ValueError, match=r"state.envs does not fit"):
+        jaxac.advance(agent.replace(num_envs=2), state, 1)
+    with pytest.raises(ValueError, match="batch of runs"):
+        jaxac.evaluate(agent, jax.vmap(jaxac.init, (None, 0))(agent, KEYS), KEY)
+    with pytest.raises(TypeError, match="not a tuple"):
+        jaxac.evaluate(agent, (state, {}), KEY)

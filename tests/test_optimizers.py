@@ -35,7 +35,16 @@ def test_an_optimiser_that_looks_at_shapes_trains():
     assert metrics["approx_kl"].min() > 0
 
 
+def test_an_injected_rate_follows_annealing():
+    plain, injected = (
+        jaxac.train(tiny(make=jaxac.a2c, optimizer=optimizer, learning_rate=0.3), jax.random.key(0))
+        for optimizer in ("sgd", optax.inject_hyperparams(optax.sgd))
+    )
+    assert_close(injected[0].params, plain[0].params, 1e-6)
+
+
 def test_annealing_is_linear_and_never_reaches_zero():
     updates = jnp.array([0, 500_000_000, 1_999_999_999, 2**31 - 1])
-    factors = optimizers.annealing(updates, 2_000_000_000)
+    state = jaxac.State(None, None, None, update=updates)
+    factors = tiny(total_steps=32 * 2_000_000_000).share_left(state)
     np.testing.assert_allclose(factors, [1, 0.75, 5e-10, 5e-10], rtol=1e-6)

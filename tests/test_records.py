@@ -6,7 +6,7 @@ import pytest
 import jaxac
 from jaxac.records import Records
 from jaxac.rollout import Episodes
-from tests.probes import assert_close, assert_same_bits, tiny
+from tests.probes import Probe, assert_close, assert_same_bits, tiny
 
 KEY = jax.random.key(0)
 
@@ -36,9 +36,9 @@ def test_coarser_records_average_the_finer_ones_and_leave_training_unchanged():
 
 
 def test_sums_stay_right_past_the_precision_of_float32():
-    report = jaxac.Report(Episodes(jnp.zeros(()), {}), {})
-    records = Records.empty(report, jnp.int32(0), 2000, 1).add(0, jnp.full(1, 2.0**25))
-    records = jax.lax.fori_loop(1, 1001, lambda i, old: old.add(i, jnp.ones(1)), records)
+    state, report = jaxac.init(tiny(), KEY), jaxac.Report(Episodes(jnp.zeros(()), {}), {})
+    records = Records.empty(tiny(), report, state.update, 1).add(state, state, jnp.full(1, 2.0**25))
+    records = jax.lax.fori_loop(0, 1000, lambda _, old: old.add(state, state, jnp.ones(1)), records)
     assert records.sums[0, 0] == 2**25 + 1000
 
 
@@ -47,7 +47,19 @@ def test_an_info_entry_is_averaged_over_episodes():
     assert jaxac.train(agent, KEY)[1]["lucky"] == pytest.approx(0.25, abs=0.05)
 
 
-def test_two_metrics_cannot_share_a_name():
-    report = jaxac.Report(Episodes(jnp.zeros(()), {"entropy": 0}), {"entropy": 0})
-    with pytest.raises(ValueError, match="two metrics are named 'entropy'"):
-        Records.empty(report, jnp.int32(0), 1, 1)
+class Talkative(Probe):
+    def step_env(self, *args):
+        *result, _ = super().step_env(*args)
+        return *result, {"wait": jnp.inf, "entropy": 1.0, "episode_return": 1.0}
+
+
+def test_an_infinite_info_entry_is_no_divergence():
+    state, metrics = jaxac.train(tiny(Talkative(), info_metrics=["wait"], max_records=2), KEY)
+    assert metrics["wait"].tolist() == [np.inf] * 2
+    assert state.diverged_at == 0
+
+
+@pytest.mark.parametrize("name", ["entropy", "episode_return"])
+def test_an_info_entry_cannot_hide_another_metric(name):
+    with pytest.raises(ValueError, match=f"named '{name}'"):
+        jaxac.train(tiny(Talkative(), info_metrics=[name]), KEY)

@@ -8,11 +8,11 @@ from jaxac import sgd, slices
 from tests.probes import assert_close
 
 
-def descend(loss, params, obs, data, **settings):
+def descend(loss, params, obs, data, epochs=1, minibatches=1, max_grad_norm=jnp.inf):
     optimizer = optax.sgd(1.0)
-    settings = {"epochs": 1, "minibatches": 1, "max_grad_norm": jnp.inf} | settings
-    key = jax.random.key(0)
-    return sgd.descend(loss, optimizer, params, optimizer.init(params), obs, data, key, **settings)
+    schedule = sgd.shuffled(jax.random.key(0), len(obs), epochs, minibatches)
+    start = params, optimizer.init(params)
+    return sgd.descend(loss, optimizer, *start, obs, data, schedule, max_grad_norm)
 
 
 @pytest.mark.parametrize("rows", [96, 2048, 3000, 1031])

@@ -10,16 +10,19 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxac import checks, optimizers, rollout
+from jaxac import checks, optimizers, rollout, slices
 from jaxac.agents.base import Agent, State
 from jaxac.agents.settings import AUTO, static, traced
 from jaxac.distributions import Distribution
 from jaxac.envs import Env
 from jaxac.envs.spaces import Box
-from jaxac.networks import ACTIVATIONS, Actor, Critic
+from jaxac.estimators import LogProb
+from jaxac.networks import ACTIVATIONS, MLP, Actor, Critic, Linear
 from jaxac.normalize import Moments
-from jaxac.returns import discounted_history
-from jaxac.types import Array, Key, PyTree
+from jaxac.returns import discounted_history, td_error
+from jaxac.types import Array, Key, PyTree, Scalar
+
+_NETWORKS = ("mlp", "linear", "tabular")
 
 
 class Statistics(NamedTuple):
@@ -34,10 +37,11 @@ class Running(NamedTuple):
 
     episodes: rollout.Envs
     discounted_reward: Array
+    traces: Array | None = None
 
 
 class ActorCritic(Agent):
-    network: str = static("mlp", checks.one_of(["mlp"]), "the kind of network", parse=str)
+    network: str = static("mlp", checks.one_of(_NETWORKS), ", ".join(_NETWORKS), parse=str)
     hidden: tuple[int, ...] = static(
         (64, 64), checks.tuple_of(checks.count), "widths of the hidden layers", parse=float
     )
@@ -62,23 +66,36 @@ class ActorCritic(Agent):
 
     @classmethod
     def adapt_defaults(
-        cls, env: Env, settings: Mapping[str, Any], given: Mapping[str, Any]
+        cls, env: Env, params: PyTree, settings: Mapping[str, Any], given: Mapping[str, Any]
     ) -> dict[str, Any]:
         # Standardising a sparse grid or a one-hot code would blow up its rare entries.
         has_any_scale = isinstance(env.observations, Box) and not env.has_unit_images
         automatic = {"normalize_observations": has_any_scale, "finite_horizon": env.finite_horizon}
         return {name: value for name, value in automatic.items() if settings[name] is AUTO}
 
+    def check(self) -> None:
+        super().check()
+        for name in ("hidden", "activation"):
+            if self.network != "mlp" and getattr(self, name) != self.default_settings()[name]:
+                raise ValueError(f"{name} is not used with network={self.network!r}")
+        if self.network == "tabular" and isinstance(self.env.observations, Box):
+            raise ValueError(
+                f"network='tabular' needs Discrete observations, unlike {self.env.name}"
+            )
+
+    @property
+    def has_critic(self) -> bool:
+        return True
+
     def init(self, key: Key) -> State:
         actor_key, critic_key, env_key = jax.random.split(key, 3)
         features = jnp.zeros(self.env.observations.size, jnp.float32)
-        params = {
-            "actor": self._actor.init(actor_key, features)["params"],
-            "critic": self._critic.init(critic_key, features)["params"],
-        }
+        params = {"actor": self._actor.init(actor_key, features)["params"]}
+        if self.has_critic:
+            params["critic"] = self._critic.init(critic_key, features)["params"]
         return State(
             params=params,
-            opt_state=self.optimizer_at(jnp.int32(0)).init(params),
+            opt_state=self.optimizer_at(1.0).init(params),
             envs=Running(
                 rollout.start(self.env, self.env_params, env_key, self.num_envs),
                 jnp.zeros(self.num_envs, jnp.float32),
@@ -101,6 +118,8 @@ class ActorCritic(Agent):
     @jax.jit
     def value(self, state: State, obs: Array) -> Array:
         """The critic's estimate for one raw observation, in the environment's reward units."""
+        if not self.has_critic:
+            raise ValueError("this agent has no critic; see baseline")
         value = self.critic(state.params, self.features(state, self._one(obs)))
         return value * self.reward_scale(state)
 
@@ -115,17 +134,35 @@ class ActorCritic(Agent):
     def critic(self, params: PyTree, features: Array) -> Array:
         return self._critic.apply({"params": params["critic"]}, features)  # type: ignore[return-value]
 
+    def behaviour(self, state: State) -> rollout.Policy:
+        return lambda obs: self.policy(state.params, self.features(state, obs))
+
+    def log_prob_function(self, state: State) -> LogProb:
+        def log_prob(actor: PyTree, obs: Array, action: Array) -> Array:
+            return self.policy({"actor": actor}, self.features(state, obs)).log_prob(action)
+
+        return log_prob
+
+    def values(self, state: State, obs: Array) -> Array:
+        """The critic on raw observations with the axes time and environment."""
+        rows = obs.reshape(-1, *obs.shape[2:])
+        values = slices.map_over(lambda x: self.critic(state.params, self.features(state, x)), rows)
+        return values.reshape(obs.shape[:2])
+
+    def td_errors(self, batch: rollout.Rollout, value: Array, next_value: Array) -> Array:
+        is_last = batch.done if self.finite_horizon else batch.terminated
+        return td_error(batch.reward, value, next_value, is_last, self.gamma)
+
     def reward_scale(self, state: State) -> Array | float:
         moments = state.statistics.returns
         return 1.0 if moments is None else moments.root_mean_square
 
-    def optimizer_at(self, update: Array) -> optax.GradientTransformation:
-        factor = optimizers.annealing(update, self.num_updates) if self.anneal else 1.0
-        critic_rate = self.critic_learning_rate
-        rates = {
-            "actor": factor * self.learning_rate,
-            "critic": factor * (self.learning_rate if critic_rate is None else critic_rate),
-        }
+    def optimizer_at(self, share_left: Scalar) -> optax.GradientTransformation:
+        factor = share_left if self.anneal else 1.0
+        rates = {"actor": factor * self.learning_rate}
+        if self.has_critic:
+            own = self.critic_learning_rate
+            rates["critic"] = rates["actor"] if own is None else factor * own
         return optimizers.build(self.optimizer, rates)
 
     def track_rewards(self, state: State, batch: rollout.Rollout) -> State:
@@ -134,7 +171,9 @@ class ActorCritic(Agent):
         latest, history = discounted_history(
             state.envs.discounted_reward, batch.reward, batch.done, self.gamma
         )
-        moments = state.statistics.returns.merge(Moments.of(history, self.shards), state.update)
+        moments = state.statistics.returns.merge(
+            Moments.of(history, self.shards, batch.live), state.update
+        )
         return state.replace(
             envs=state.envs._replace(discounted_reward=latest),
             statistics=state.statistics._replace(returns=moments),
@@ -143,23 +182,29 @@ class ActorCritic(Agent):
     def track_observations(self, state: State, batch: rollout.Rollout) -> State:
         if state.statistics.observations is None:
             return state
-        latest = Moments.of(self.env.observations.features(batch.obs), self.shards)
+        latest = Moments.of(self.env.observations.features(batch.obs), self.shards, batch.live)
         moments = state.statistics.observations.merge(latest, state.update)
         return state.replace(statistics=state.statistics._replace(observations=moments))
 
     @property
     def flops_per_sample(self) -> int:
         """Of a forward and backward pass through both networks."""
-        widths = (self.env.observations.size, *self.hidden, self.env.actions.size)
+        hidden = self.hidden if self.network == "mlp" else ()
+        widths = (self.env.observations.size, *hidden, self.env.actions.size)
         return 12 * sum(map(math.prod, itertools.pairwise(widths)))
 
     @property
     def _actor(self) -> Actor:
-        return Actor(self.hidden, self.activation, self.env.actions)
+        return Actor(self._body(self.env.actions.size), self.env.actions)
 
     @property
     def _critic(self) -> Critic:
-        return Critic(self.hidden, self.activation)
+        return Critic(self._body(1))
+
+    def _body(self, outputs: int) -> MLP | Linear:
+        return (
+            MLP(self.hidden, self.activation, outputs) if self.network == "mlp" else Linear(outputs)
+        )
 
     def _one(self, obs: Array) -> Array:
         obs = jnp.asarray(obs)

@@ -10,10 +10,11 @@ from flax import struct
 
 from jaxac import checks, envs, rollout
 from jaxac.agents.settings import checked, static, traced
+from jaxac.step_count import BASE, StepCount
 from jaxac.types import Array, Key, Metrics, PyTree
 
-# The counters in a state are int32.
-_MAX_COUNT = 2**31 - 1
+# The count of updates is an int32.
+MAX_UPDATES = 2**31 - 1
 
 
 class State(struct.PyTreeNode):
@@ -26,6 +27,7 @@ class State(struct.PyTreeNode):
     # The loop keeps the rest.
     key: Key = None  # type: ignore[assignment]
     update: Array = None  # type: ignore[assignment]
+    steps: StepCount = None  # type: ignore[assignment]
     diverged_at: Array = None  # type: ignore[assignment]
 
 
@@ -34,6 +36,7 @@ class Report(NamedTuple):
 
     episodes: rollout.Episodes
     learning: Metrics  # scalars, averaged over each window
+    steps: Array | None = None  # how many were taken, if not `batch_steps`
 
 
 class Agent(struct.PyTreeNode):
@@ -65,7 +68,7 @@ class Agent(struct.PyTreeNode):
 
     @property
     def batch_steps(self) -> int:
-        """Environment steps in one update, over all environments."""
+        """Environment steps in one update, over all environments; or the most, if they vary."""
         raise NotImplementedError
 
     def init(self, key: Key) -> State:
@@ -82,8 +85,21 @@ class Agent(struct.PyTreeNode):
         raise NotImplementedError
 
     @property
-    def num_updates(self) -> int:
+    def num_updates(self) -> int | None:
+        """None if that depends on the data. The run then ends with the batch that spends it all."""
         return self.total_steps // self.batch_steps
+
+    @property
+    def planned_steps(self) -> int:
+        return self.total_steps if self.num_updates is None else self.num_updates * self.batch_steps
+
+    def share_left(self, state: State) -> Array:
+        """Of the run: from 1 in a straight line to about one update's share, where it stays."""
+        if self.num_updates is None:
+            left = float(self.total_steps) - state.steps.as_float()
+            return jnp.maximum(left, self.num_envs) / float(self.total_steps)
+        left = jnp.maximum(self.num_updates - state.update, 1)
+        return left.astype(jnp.float32) / self.num_updates
 
     @property
     def working_bytes(self) -> int:
@@ -99,12 +115,13 @@ class Agent(struct.PyTreeNode):
         """An agent for a gymnax name or object, with its settings checked and completed."""
         given = cls._checked(given)
         adapter = envs.make(env, env_params)
+        env_params = adapter.params(env_params)
         settings = {**cls.default_settings(), **cls.fixed, **given}
-        settings |= cls.adapt_defaults(adapter, settings, given)
+        settings |= cls.adapt_defaults(adapter, env_params, settings, given)
         fields = cls.__dataclass_fields__
         agent = cls(
             env=adapter,
-            env_params=adapter.params(env_params),
+            env_params=env_params,
             **{name: checked(fields[name], value) for name, value in settings.items()},
         )
         agent.check()
@@ -137,23 +154,38 @@ class Agent(struct.PyTreeNode):
 
     @classmethod
     def adapt_defaults(
-        cls, env: envs.Env, settings: Mapping[str, Any], given: Mapping[str, Any]
+        cls, env: envs.Env, params: PyTree, settings: Mapping[str, Any], given: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Values for the defaults that depend on `env`, or that must fit what was `given`."""
         return {}
 
     def check(self) -> None:
         """Raises if settings clash."""
-        if self.num_updates < 1:
+        if self.num_updates == 0:
             raise ValueError(
                 f"total_steps={self.total_steps} is less than one batch of {self.batch_steps} "
                 "steps; raise it, or lower num_envs or rollout_length"
             )
-        if max(self.num_updates, self.batch_steps) > _MAX_COUNT:
+        if self.batch_steps > BASE:
+            raise ValueError(f"num_envs={self.num_envs} makes a batch of over {BASE} steps")
+        if (self.num_updates or self.total_steps // self.num_envs) > MAX_UPDATES:
             raise ValueError(
-                f"total_steps={self.total_steps} makes {self.num_updates} updates of "
-                f"{self.batch_steps} steps; neither may pass {_MAX_COUNT}"
+                f"total_steps={self.total_steps} can take more than {MAX_UPDATES} updates; "
+                "raise num_envs"
             )
+
+    def check_state(self, state: State, *parts: str) -> None:
+        """Raises unless those parts of `state` have the shapes that this agent makes."""
+        if not isinstance(state, State):
+            raise TypeError(f"state must be a jaxac.State, not a {type(state).__name__}")
+        own = _shapes_at_init.eval_shape(self)
+        for part in parts:
+            found, wanted = (jax.tree.map(jnp.shape, getattr(s, part)) for s in (state, own))
+            if found != wanted:
+                raise ValueError(
+                    f"state.{part} does not fit this agent. It is from a batch of runs (use "
+                    "jax.vmap), or from an agent with other static settings."
+                )
 
     def _check_env(self) -> None:
         """Traces one step, so that a faulty environment fails now and not inside a loop."""
@@ -166,6 +198,8 @@ class Agent(struct.PyTreeNode):
         info = jax.eval_shape(info_of_one_step, self.env_params)
         scalars = [name for name, value in info.items() if getattr(value, "size", 0) == 1]
         for name in self.info_metrics:
+            if name in ("episode_return", "episode_length"):
+                raise ValueError(f"info_metrics: jaxac has a metric named {name!r} already")
             if name not in scalars:
                 raise ValueError(f"info_metrics: {checks.unknown('scalar entry', name, scalars)}")
 
@@ -184,3 +218,8 @@ class Agent(struct.PyTreeNode):
         super().__init_subclass__(**kwargs)
         # Flax gives every subclass an unchecked `replace` of its own.
         cls.replace = cls._replace  # type: ignore[method-assign, assignment]
+
+
+@jax.jit
+def _shapes_at_init(agent: Agent) -> State:
+    return agent.init(jax.random.key(0))

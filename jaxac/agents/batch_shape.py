@@ -3,6 +3,8 @@
 import math
 from collections.abc import Collection
 
+from jaxac.slices import largest_divisor
+
 
 def fit_batch_shape(
     total_steps: int, num_envs: int, rollout_length: int, minibatches: int, free: Collection[str]
@@ -26,6 +28,5 @@ def fit_batch_shape(
     elif "num_envs" in free:
         num_envs = nearest(num_envs, rollout_length)
     if "minibatches" in free:
-        batch = num_envs * rollout_length
-        minibatches = max(n for n in range(1, minibatches + 1) if batch % n == 0)
+        minibatches = largest_divisor(num_envs * rollout_length, minibatches)
     return {"num_envs": num_envs, "rollout_length": rollout_length, "minibatches": minibatches}

@@ -1,12 +1,13 @@
 """The named agents. Each is the on-policy step with some settings chosen and others fixed."""
 
 import inspect
-import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from jaxac.agents.base import Agent
-from jaxac.agents.on_policy import OnPolicy
+from jaxac.agents.monte_carlo import Reinforce
+from jaxac.agents.on_policy import ONE_PASS, OnPolicy
+from jaxac.agents.td import TDActorCritic
 
 
 class PPO(OnPolicy):
@@ -24,39 +25,8 @@ class A2C(OnPolicy):
     `gae_lambda=1` makes the n-step return to the rollout's end, less V(s).
     """
 
-    fixed: ClassVar[Mapping[str, Any]] = {"epochs": 1, "minibatches": 1, "clip": None}
+    fixed: ClassVar[Mapping[str, Any]] = ONE_PASS
     defaults: ClassVar[Mapping[str, Any]] = {"rollout_length": 8, "learning_rate": 2e-3}
-
-
-class TDActorCritic(OnPolicy):
-    """One-step actor-critic (Sutton and Barto, 2018, section 13.5, without its factor γ^t).
-
-    After every step, averaged over the environments:
-
-        δ = r + γ (1 − terminated) V(s') − V(s)
-        θ ← θ + learning_rate · δ ∇ log π(a|s)
-        φ ← φ + critic_learning_rate · δ ∇ V(s)
-
-    Every refinement is off by default, so with `optimizer="sgd"` the update is exactly this.
-    """
-
-    fixed: ClassVar[Mapping[str, Any]] = {
-        **A2C.fixed,
-        "rollout_length": 1,
-        "gae_lambda": 0.0,
-        "normalize_advantages": False,
-        "value_coefficient": 1.0,
-    }
-    defaults: ClassVar[Mapping[str, Any]] = {
-        "num_envs": 32,
-        "learning_rate": 1e-4,
-        "critic_learning_rate": 5e-3,
-        "anneal": False,
-        "entropy_coefficient": 0.0,
-        "max_grad_norm": math.inf,
-        "normalize_observations": False,
-        "normalize_rewards": False,
-    }
 
 
 AgentT = TypeVar("AgentT", bound=Agent, covariant=True)
@@ -91,3 +61,4 @@ def _constructor(name: str, kind: type[AgentT]) -> Constructor[AgentT]:
 ppo = _constructor("ppo", PPO)
 a2c = _constructor("a2c", A2C)
 td_actor_critic = _constructor("td_actor_critic", TDActorCritic)
+reinforce = _constructor("reinforce", Reinforce)

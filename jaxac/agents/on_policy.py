@@ -7,17 +7,28 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxac import checks, losses, returns, rollout, sgd, slices
+from jaxac import checks, losses, returns, rollout, sgd
 from jaxac.agents.actor_critic import ActorCritic
 from jaxac.agents.base import Report, State
 from jaxac.agents.batch_shape import fit_batch_shape
 from jaxac.agents.settings import static, traced
 from jaxac.envs import Env
-from jaxac.normalize import Moments
+from jaxac.normalize import Moments, explained_variance
 from jaxac.types import Array, Key, Metrics, PyTree
 
 # The work that a device needs in each gradient step to outweigh averaging gradients with others.
 _MIN_FLOPS_PER_SHARD = {"cpu": 1e7, "accelerator": 1e9}
+
+# Settings that an agent may fix: one gradient step on each batch, and nothing between the
+# advantages and the update.
+ONE_PASS = {"epochs": 1, "minibatches": 1, "clip": None}
+TEXTBOOK = {
+    **ONE_PASS,
+    "rollout_length": 1,
+    "gae_lambda": 0.0,
+    "normalize_advantages": False,
+    "value_coefficient": 1.0,
+}
 
 
 class Sample(NamedTuple):
@@ -27,6 +38,7 @@ class Sample(NamedTuple):
     log_prob: Array
     advantage: Array
     target: Array
+    extra: PyTree = None  # for a subclass's loss
 
 
 class OnPolicy(ActorCritic):
@@ -46,63 +58,54 @@ class OnPolicy(ActorCritic):
     value_coefficient: Array = traced(0.5, checks.non_negative, "weight of the critic's loss")
 
     def step(self, state: State, key: Key) -> tuple[State, Report]:
-        rollout_key, shuffle_key = jax.random.split(key)
+        rollout_key, learning_key = jax.random.split(key)
+        state, batch, episodes = self.collect(state, rollout_key)
+        state, metrics = self.learn(self.track_rewards(state, batch), batch, learning_key)
+        steps = None if batch.live is None else batch.live.sum(dtype=jnp.int32)
+        # Last, so that the loss saw observations as the policy did when it acted.
+        return self.track_observations(state, batch), Report(episodes, metrics, steps)
+
+    def collect(self, state: State, key: Key) -> tuple[State, rollout.Rollout, rollout.Episodes]:
         running, batch, episodes = rollout.collect(
             self.env,
             self.env_params,
-            lambda obs: self.policy(state.params, self.features(state, obs)),
+            self.behaviour(state),
             state.envs.episodes,
-            rollout_key,
+            key,
             self.rollout_length,
             self.info_metrics,
         )
-        tracked = self.track_rewards(
-            state.replace(envs=state.envs._replace(episodes=running)), batch
-        )
-        samples, explained_variance = self.samples(tracked, batch)
+        return state.replace(envs=state.envs._replace(episodes=running)), batch, episodes
+
+    def learn(self, state: State, batch: rollout.Rollout, key: Key) -> tuple[State, Metrics]:
+        samples, critic_metrics = self.samples(state, batch)
         params, opt_state, metrics = sgd.descend(
-            functools.partial(self.loss, tracked),
-            self.optimizer_at(state.update),
+            functools.partial(self.loss, state),
+            self.optimizer_at(self.share_left(state)),
             state.params,
             state.opt_state,
             _rows(batch.obs),
             jax.tree.map(_rows, samples),
-            shuffle_key,
-            epochs=self.epochs,
-            minibatches=self.minibatches,
-            max_grad_norm=self.max_grad_norm,
-            shards=self.shards,
+            self.schedule(batch, key),
+            self.max_grad_norm,
+            self.shards,
         )
-        # Last, so that the loss saw observations as the policy did when it acted.
-        state = self.track_observations(tracked, batch).replace(params=params, opt_state=opt_state)
-        return state, Report(episodes, metrics | {"explained_variance": explained_variance})
+        return state.replace(params=params, opt_state=opt_state), metrics | critic_metrics
 
-    def samples(self, state: State, batch: rollout.Rollout) -> tuple[Sample, Array]:
-        """Advantages by GAE(λ) and the critic's targets, and how well it explained those."""
-
-        def critic(obs: Array) -> Array:
-            values = slices.map_over(
-                lambda rows: self.critic(state.params, self.features(state, rows)), _rows(obs)
-            )
-            return values.reshape(obs.shape[:2])
-
-        value = critic(batch.obs)
-        td_error = returns.td_error(
-            reward=batch.reward / self.reward_scale(state),
-            value=value,
-            next_value=rollout.next_values(critic, batch, value),
-            terminated=batch.done if self.finite_horizon else batch.terminated,
-            gamma=self.gamma,
-        )
+    def samples(self, state: State, batch: rollout.Rollout) -> tuple[Sample, Metrics]:
+        """Advantages by GAE(λ), and the critic's targets."""
+        batch = batch._replace(reward=batch.reward / self.reward_scale(state))
+        value = self.values(state, batch.obs)
+        next_value = rollout.next_values(functools.partial(self.values, state), batch, value)
+        td_error = self.td_errors(batch, value, next_value)
         advantage = returns.discounted_sum(td_error, batch.done, self.gamma * self.gae_lambda)
         target = value + advantage
 
         errors, targets = Moments.of(advantage, self.shards), Moments.of(target, self.shards)
-        unexplained = errors.variance / jnp.where(targets.variance > 0, targets.variance, jnp.inf)
         if self.normalize_advantages:
             advantage = errors.standardize(advantage)
         sample = Sample(batch.action, batch.policy.log_prob(batch.action), advantage, target)
-        return sample, jnp.where(targets.variance > 0, 1 - unexplained, 0.0)
+        return sample, {"explained_variance": explained_variance(errors, targets)}
 
     def loss(
         self, state: State, params: PyTree, obs: Array, sample: Sample
@@ -113,21 +116,26 @@ class OnPolicy(ActorCritic):
         log_ratio = log_prob - sample.log_prob
         if self.clip is None:
             policy_loss = losses.policy_gradient(log_prob, sample.advantage)
+            clipped = jnp.zeros_like(log_ratio, bool)
         else:
             policy_loss = losses.clipped_surrogate(log_ratio, sample.advantage, self.clip)
-        value_loss = losses.squared_error(self.critic(params, features), sample.target)
-        loss = (
-            policy_loss + self.value_coefficient * value_loss - self.entropy_coefficient * entropy
-        )
-        return loss, {
+            clipped = losses.is_clipped(log_ratio, self.clip)
+        loss = policy_loss - self.entropy_coefficient * entropy
+        metrics = {
             "policy_loss": policy_loss,
-            "value_loss": value_loss,
             "entropy": entropy,
             "approx_kl": losses.approximate_kl(log_ratio),
-            "clip_fraction": losses.is_clipped(
-                log_ratio, jnp.inf if self.clip is None else self.clip
-            ),
+            "clip_fraction": clipped,
         }
+        if self.has_critic:
+            metrics["value_loss"] = losses.squared_error(
+                self.critic(params, features), sample.target
+            )
+            loss += self.value_coefficient * metrics["value_loss"]
+        return loss, metrics
+
+    def schedule(self, batch: rollout.Rollout, key: Key) -> sgd.Schedule:
+        return sgd.shuffled(key, batch.reward.size, self.epochs, self.minibatches)
 
     @property
     def batch_steps(self) -> int:
@@ -148,15 +156,22 @@ class OnPolicy(ActorCritic):
 
     @classmethod
     def adapt_defaults(
-        cls, env: Env, settings: Mapping[str, Any], given: Mapping[str, Any]
+        cls, env: Env, params: PyTree, settings: Mapping[str, Any], given: Mapping[str, Any]
     ) -> dict[str, Any]:
         shape = {name: settings[name] for name in ("num_envs", "rollout_length", "minibatches")}
         free = shape.keys() - given.keys() - cls.fixed.keys()
         fitted = fit_batch_shape(settings["total_steps"], **shape, free=free)
-        return super().adapt_defaults(env, settings, given) | fitted
+        if (
+            fitted["num_envs"] * fitted["rollout_length"] == 1
+            and "normalize_advantages" not in given
+        ):
+            fitted["normalize_advantages"] = False
+        return super().adapt_defaults(env, params, settings, given) | fitted
 
     def check(self) -> None:
         super().check()
+        if self.normalize_advantages and self.batch_steps == 1:
+            raise ValueError("normalize_advantages would make the only advantage of a batch 0")
         if self.batch_steps % self.minibatches:
             raise ValueError(
                 f"minibatches={self.minibatches} does not divide the batch of num_envs × "

@@ -48,6 +48,12 @@ class Env(Protocol):
     def has_unit_images(self) -> bool:
         """Whether observations are grids in [0, 1], which need no normalisation."""
 
+    @property
+    def resets_itself(self) -> bool:
+        """Whether `step` gives a `restart`."""
+
+    def time_limit(self, params: PyTree) -> Array | None: ...
+
     def params(self, given: PyTree, current: PyTree = None) -> PyTree:
         """Parameters ready to trace: the suite's own, or a dict of changes to `current`."""
 

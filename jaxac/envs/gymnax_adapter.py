@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ import numpy as np
 
 from jaxac import checks
 from jaxac.envs.contract import Env, Start, Timestep
+from jaxac.envs.params import complete, strongly_typed
 from jaxac.envs.spaces import Box, Discrete, Space, into_bounds
 from jaxac.types import Array, Key, PyTree
 
@@ -34,7 +34,15 @@ def make(env: Any, params: PyTree = None) -> Env:
         raise TypeError(
             f"env must be a gymnax name or an object with {', '.join(_REQUIRED)}; not {env!r}"
         )
-    return _adapt(source, _complete(source, params))
+    if hasattr(type(source), "step_env") and not hasattr(type(source), "step"):
+        raise TypeError(
+            f"{type(source).__name__}.step_env is never called; a wrapper overrides step"
+        )
+    params = complete(source.default_params, params)
+    adapter = _adapt(source, params)
+    if adapter.resets_itself:
+        _check_final_observation(adapter, source.default_params if _is_traced(params) else params)
+    return adapter
 
 
 @functools.cache
@@ -42,17 +50,24 @@ def _by_name(name: str) -> Any:
     """Cached because environments compare by identity: a second one would compile anew."""
     import gymnax
 
+    from jaxac.envs.textbook import TASKS
+
+    if name in TASKS:
+        return TASKS[name](name)
     if name not in gymnax.registered_envs:
-        raise ValueError(checks.unknown("environment", name, gymnax.registered_envs))
+        raise ValueError(checks.unknown("environment", name, [*gymnax.registered_envs, *TASKS]))
     return gymnax.make(name)[0]
 
 
 @dataclasses.dataclass(frozen=True)
 class GymnaxEnv:
-    source: Any
+    source: Any = dataclasses.field(compare=False)
+    source_id: int  # a source need not be hashable or comparable
     name: str
     observations: Space
     actions: Space
+    # The bounds of actions, if the source cannot compute them from traced parameters.
+    fixed_bounds: tuple[tuple[float, ...], ...] | None
     finite_horizon: bool
     has_unit_images: bool
     # A wrapper or subclass with its own `step` or `reset` is stepped through them.
@@ -62,25 +77,36 @@ class GymnaxEnv:
         return repr(self.name)
 
     def params(self, given: PyTree, current: PyTree = None) -> PyTree:
-        return jax.tree.map(_strongly_typed, _complete(self.source, given, current))
+        whole = complete(self.source.default_params, given, current)
+        if current is not None and not _is_traced(whole) and _adapt(self.source, whole) != self:
+            raise ValueError(f"these env_params change {self.name}'s spaces; make a new agent")
+        # Inside a trace too, what is known stays known, for checks to read.
+        with jax.ensure_compile_time_eval():
+            return jax.tree.map(strongly_typed, whole)
+
+    def time_limit(self, params: PyTree) -> Array | None:
+        return getattr(params, "max_steps_in_episode", None)
 
     def reset(self, key: Key, params: PyTree) -> Start:
         obs, state = self.source.reset(key, self._consistent(params))
-        return Start(self._stored(obs), jax.tree.map(_strongly_typed, state))
+        return Start(self._stored(obs), jax.tree.map(strongly_typed, state))
 
     def step(self, key: Key, state: PyTree, action: Array, params: PyTree) -> Timestep:
         params = self._consistent(params)
 
         def like_state(new: PyTree) -> PyTree:
-            return jax.tree.map(lambda x, old: self._cast("state", x, old.dtype), new, state)
+            def cast(path: Any, leaf: Array, old: Array) -> Array:
+                return self._cast(f"state{jax.tree_util.keystr(path)}", leaf, old)
+
+            return jax.tree.map_with_path(cast, new, state)
 
         restart = None
         if self.resets_itself:
-            obs, new, reward, terminated, truncated, info = self._own_step(
+            obs, new, reward, terminated, truncated, info = self.own_step(
                 key, state, action, params
             )
             restart = Start(self._stored(obs), like_state(new))
-            obs = info["final_observation"]
+            obs = jnp.where(jnp.logical_or(terminated, truncated), info["final_observation"], obs)
         else:
             obs, new, reward, terminated, info = self.source.step_env(key, state, action, params)
             truncated = self.source.is_truncated(new, params)
@@ -96,12 +122,11 @@ class GymnaxEnv:
 
     def to_action(self, sample: Array, params: PyTree) -> Array:
         if isinstance(self.actions, Box):
-            space = self.source.action_space(params)
-            low, high = (jnp.asarray(bound, jnp.float32) for bound in (space.low, space.high))
-            sample = into_bounds(sample.reshape(self.actions.shape), low, high)
+            low, high = map(jnp.asarray, self.fixed_bounds or _bounds(self.source, params))
+            sample = into_bounds(sample.reshape(-1), low, high).reshape(self.actions.shape)
         return sample.astype(self.actions.dtype)
 
-    def _own_step(self, *args: Any) -> tuple[Any, ...]:
+    def own_step(self, *args: Any) -> tuple[Any, ...]:
         result = self.source.step(*args)
         if len(result) != 6 or "final_observation" not in result[-1]:
             raise TypeError(
@@ -113,16 +138,17 @@ class GymnaxEnv:
     def _stored(self, obs: Array) -> Array:
         if _is_minatar(self.source):
             obs = obs != 0
-        return self._cast("observation", obs, self.observations.dtype)
+        return self._cast("observation", obs, self.observations)
 
-    def _cast(self, name: str, value: Array, dtype: Any) -> Array:
-        found = jnp.result_type(value)
-        if not np.can_cast(found, dtype, "same_kind"):
+    def _cast(self, name: str, value: Array, like: Array | Space) -> Array:
+        value = jnp.asarray(value)
+        fits = value.dtype == like.dtype or np.can_cast(value.dtype, like.dtype, "same_kind")
+        if not fits or value.shape != like.shape:
             raise TypeError(
-                f"{self.name}'s {name} has {np.dtype(dtype)} after a reset but {found} after a "
-                "step; write 0.0 and not 0 for a float"
+                f"{self.name}'s {name} is {like.dtype} of shape {like.shape} after a reset, but "
+                f"{value.dtype} of shape {value.shape} after a step"
             )
-        return jnp.asarray(value, dtype)
+        return value.astype(like.dtype)
 
     def _scalar(self, name: str, value: Array, dtype: Any) -> Array:
         if jnp.size(value) != 1:
@@ -149,7 +175,8 @@ def _adapt(source: Any, params: PyTree) -> GymnaxEnv:
     from gymnax.environments.environment import Environment
 
     name = str(getattr(source, "name", type(source).__name__))
-    declared = source.observation_space(params)
+    with jax.ensure_compile_time_eval():
+        declared = source.observation_space(params)
     observations = _space(name, "observation", declared)
     # Declared shapes and dtypes are not always the real ones.
     obs, _ = jax.eval_shape(lambda: source.reset(jax.random.key(0), params))
@@ -168,9 +195,11 @@ def _adapt(source: Any, params: PyTree) -> GymnaxEnv:
 
     return GymnaxEnv(
         source=source,
+        source_id=id(source),
         name=name,
         observations=observations,
         actions=actions,
+        fixed_bounds=_fixed_bounds(source, params) if isinstance(actions, Box) else None,
         finite_horizon=name in _FINITE_HORIZON,
         has_unit_images=obs.ndim > 1 and _is_unit_interval(declared),
         resets_itself=any(
@@ -181,6 +210,52 @@ def _adapt(source: Any, params: PyTree) -> GymnaxEnv:
     )
 
 
+def _bounds(source: Any, params: PyTree) -> tuple[Array, ...]:
+    space = source.action_space(params)
+    return tuple(
+        jnp.broadcast_to(jnp.asarray(bound, jnp.float32), _shape(space)).reshape(-1)
+        for bound in (space.low, space.high)
+    )
+
+
+def _fixed_bounds(source: Any, params: PyTree) -> tuple[tuple[float, ...], ...] | None:
+    try:
+        jax.eval_shape(functools.partial(_bounds, source), params)
+    except TypeError:
+        with jax.ensure_compile_time_eval():
+            return tuple(tuple(bound.tolist()) for bound in _bounds(source, params))
+    return None
+
+
+def _check_final_observation(env: GymnaxEnv, params: PyTree) -> None:
+    """A wrapper that changes the observation may forget the copy that time limits need."""
+
+    def is_forgotten() -> Array:
+        key = jax.random.key(0)
+        action = env.to_action(jnp.zeros(env.actions.shape), params)
+        obs, _, _, terminated, truncated, info = env.own_step(
+            key, env.reset(key, params).state, action, params
+        )
+        final = info["final_observation"]
+        is_same = jnp.shape(final) == jnp.shape(obs) and jnp.allclose(final, obs, equal_nan=True)
+        return ~jnp.logical_or(jnp.logical_or(terminated, truncated), is_same).all()
+
+    with jax.ensure_compile_time_eval():
+        if is_forgotten():
+            raise ValueError(
+                f"{type(env.source).__name__}.step changes the observation, so it must change "
+                'info["final_observation"] in the same way'
+            )
+
+
+def _is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def _shape(space: Any) -> tuple[int, ...]:
+    return tuple(int(size) for size in np.atleast_1d(space.shape))
+
+
 def _space(env_name: str, role: str, space: Any) -> Space:
     from gymnax.environments import spaces
 
@@ -189,8 +264,7 @@ def _space(env_name: str, role: str, space: Any) -> Space:
             checks.count(f"the size of {env_name}'s {role} space", space.n), space.dtype
         )
     if isinstance(space, spaces.Box):
-        shape = tuple(int(size) for size in np.atleast_1d(space.shape))
-        return Box(shape, jax.dtypes.canonicalize_dtype(space.dtype))
+        return Box(_shape(space), jax.dtypes.canonicalize_dtype(space.dtype))
     raise TypeError(
         f"{env_name} has an unsupported {role} space, {type(space).__name__}; "
         "use gymnax's Discrete or Box"
@@ -203,34 +277,6 @@ def _is_minatar(source: Any) -> bool:
 
 
 def _is_unit_interval(space: Any) -> bool:
-    if any(isinstance(bound, jax.core.Tracer) for bound in (space.low, space.high)):
+    if _is_traced((space.low, space.high)):
         return False
     return bool(np.all(np.asarray(space.low) == 0) and np.all(np.asarray(space.high) == 1))
-
-
-def _complete(source: Any, given: PyTree, current: PyTree = None) -> PyTree:
-    """Whole parameters, in which `gravity=10` is a float like the default that it replaces."""
-    defaults = source.default_params
-    if given is None:
-        return defaults
-    if not dataclasses.is_dataclass(defaults) or isinstance(defaults, type):
-        return given
-    if isinstance(given, Mapping):
-        for name in given.keys() - vars(defaults).keys():
-            raise ValueError(checks.unknown("entry of env_params", name, vars(defaults)))
-        given = dataclasses.replace(defaults if current is None else current, **given)
-    if not isinstance(given, type(defaults)):
-        kind = f"{type(defaults).__module__}.{type(defaults).__name__}"
-        raise TypeError(f"env_params must be a dict or a {kind}, not {given!r}")
-    floats = {
-        name: float(getattr(given, name))
-        for name, default in vars(defaults).items()
-        if type(default) is float and type(getattr(given, name)) is int
-    }
-    return dataclasses.replace(given, **floats)
-
-
-def _strongly_typed(leaf: Any) -> Array:
-    """Weak and strong types compile separately, and a loop's carry must keep one of them."""
-    array = jnp.asarray(leaf)
-    return array.astype(array.dtype) if jax.typeof(array).weak_type else array

@@ -29,7 +29,7 @@ class Run(NamedTuple):
 def run_chunk(agent: Agent, run: Run, num_updates: Array) -> tuple[Run, Array]:
     """The run after more updates, and its latest return."""
     state, records = loop.run(agent, *run, num_updates)
-    return Run(state, records), records.latest_return(agent)
+    return Run(state, records), records.latest_return()
 
 
 def progress_bar(agent: Agent, runs: int, show: bool) -> "tqdm[Any]":
@@ -38,7 +38,7 @@ def progress_bar(agent: Agent, runs: int, show: bool) -> "tqdm[Any]":
         warnings.filterwarnings("ignore", "IProgress not found")
         from tqdm.auto import tqdm
     return tqdm(
-        total=runs * agent.num_updates * agent.batch_steps,
+        total=runs * agent.planned_steps,
         desc=f"{type(agent).__name__} on {agent.env.name}",
         unit=" steps",
         unit_scale=True,
@@ -50,25 +50,29 @@ def progress_bar(agent: Agent, runs: int, show: bool) -> "tqdm[Any]":
 def in_chunks(
     chunk: Callable[[Run, np.int32], tuple[Run, Array]],
     run: Run,
-    num_updates: int,
+    agent: Agent,
     bar: "tqdm[Any]",
-    steps_per_update: int,
+    runs: int = 1,
 ) -> Iterator[Run]:
-    """Yields the run after each chunk, until it has had `num_updates`."""
+    """Yields `run` after each chunk, until its steps are spent. The bar shows the first `runs`."""
     # Compiles, and leaves that time out of the rate.
     jax.block_until_ready(chunk(run, np.int32(0)))
     if not bar.disable and bar.n == 0:
         bar.reset()
-    size = 1
-    while num_updates:
-        size = min(size, num_updates)
+    size, spent = 1, np.zeros(runs, np.int64)
+    while steps_left := agent.planned_steps - int(spent.min()):
+        if agent.num_updates is not None:
+            size = min(size, steps_left // agent.batch_steps)
         started = time.perf_counter()
         run, latest_return = chunk(run, np.int32(size))
-        returns = np.asarray(latest_return)
+        returns = np.ravel(np.asarray(latest_return))[:runs]
         seconds = time.perf_counter() - started
         if np.isfinite(returns).any():
             bar.set_postfix_str(f"return {np.nanmean(returns):.4g}", refresh=False)
-        bar.update(size * steps_per_update)
+        before, spent = (
+            spent,
+            np.ravel(run.state.steps.on_host())[:runs].clip(max=agent.planned_steps),
+        )
+        bar.update(int((spent - before).sum()))
         yield run
-        num_updates -= size
         size = max(1, int(size * min(_CHUNK_SECONDS / seconds, 16)))

@@ -1,8 +1,9 @@
 """Which devices a run uses, and getting its results back from them."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
 from jax.sharding import Mesh
@@ -12,6 +13,8 @@ from jaxac.parallel import DEVICE_AXIS
 from jaxac.types import PyTree
 
 Device: TypeAlias = Any
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
 
 
 def use_cpu_cores(count: int | None = None) -> None:
@@ -38,6 +41,17 @@ def available(devices: Sequence[Device] | None) -> list[Device]:
     if not (isinstance(devices, Sequence) and devices):
         raise TypeError(f"devices must be a list such as jax.devices()[:1], not {devices!r}")
     return list(devices)
+
+
+def outside_any_mesh(function: Callable[Params, Result]) -> Callable[Params, Result]:
+    """A host driver makes its own mesh, which would clash with one that the caller has set."""
+
+    @functools.wraps(function)
+    def call(*args: Params.args, **kwargs: Params.kwargs) -> Result:
+        with jax.set_mesh(None):
+            return function(*args, **kwargs)
+
+    return call
 
 
 def mesh_of(devices: Sequence[Device]) -> Mesh:

@@ -8,10 +8,10 @@ import jax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxac import loop
+from jaxac import checks, loop
 from jaxac.agents import Agent, State
 from jaxac.host.chunks import Run, in_chunks, progress_bar, run_chunk
-from jaxac.host.devices import Device, available, gathered, mesh_of, spread
+from jaxac.host.devices import Device, available, gathered, mesh_of, outside_any_mesh, spread
 from jaxac.parallel import DEVICE_AXIS
 from jaxac.records import Records
 from jaxac.types import Array, Key, Metrics
@@ -24,6 +24,7 @@ class DivergenceError(FloatingPointError):
     metrics: Metrics
 
 
+@outside_any_mesh
 def fit(
     agent: Agent, key: Key, *, progress: bool = True, devices: Sequence[Device] | None = None
 ) -> tuple[State, Metrics]:
@@ -31,6 +32,7 @@ def fit(
 
     On one device, it gives the same bits as `train`. `devices` is by default all local ones.
     """
+    agent, key = gathered((agent, checks.random_key(key)))
     devices = available(devices)
     mesh = mesh_of(devices[: agent.useful_shards(devices)])
     sharded = dataclasses.replace(agent, shards=mesh.size)
@@ -40,12 +42,12 @@ def fit(
 
     with progress_bar(agent, 1, progress) as bar:
         chunk = functools.partial(_chunk, mesh, sharded)
-        for later in in_chunks(chunk, run, agent.num_updates, bar, agent.batch_steps):
+        for later in in_chunks(chunk, run, agent, bar):
             if later.state.diverged_at:
                 raise _divergence(agent, int(later.state.diverged_at), gathered(run))
             run = later
     run = gathered(run)
-    return run.state, run.records.metrics(agent)
+    return run.state, run.records.metrics()
 
 
 def _layout(state: State) -> State:
@@ -67,12 +69,12 @@ def _chunk(mesh: Mesh, agent: Agent, run: Run, num_updates: Array) -> tuple[Run,
 
 def _divergence(agent: Agent, update: int, last_good: Run) -> DivergenceError:
     error = DivergenceError(
-        f"{type(agent).__name__} on {agent.env.name} met a NaN or an infinity in update {update} "
-        f"of {agent.num_updates}. Lower learning_rate, or check that the environment's "
-        "observations and rewards are finite."
+        f"{type(agent).__name__} on {agent.env.name} met a NaN or an infinity in update {update}. "
+        "Lower the learning rates, or check that the environment's observations and rewards are "
+        "finite and, for whole episodes, that each ends within max_episode_steps."
     )
-    metrics = last_good.records.metrics(agent)
-    complete = metrics["update"] <= last_good.state.update
+    metrics = last_good.records.metrics()
+    reached = metrics["update"] > 0
     error.state = last_good.state
-    error.metrics = {name: values[complete] for name, values in metrics.items()}
+    error.metrics = {name: values[reached] for name, values in metrics.items()}
     return error

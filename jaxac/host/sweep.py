@@ -16,8 +16,9 @@ from jaxac import checks, loop
 from jaxac.agents import Agent, State
 from jaxac.agents.settings import is_traced
 from jaxac.host.chunks import Run, in_chunks, progress_bar, run_chunk
-from jaxac.host.devices import Device, available, gathered, mesh_of, spread
+from jaxac.host.devices import Device, available, gathered, mesh_of, outside_any_mesh, spread
 from jaxac.parallel import DEVICE_AXIS
+from jaxac.records import Records
 from jaxac.types import Array, Key, Metrics, PyTree
 
 _CPU_BYTES_PER_DEVICE = 2**30
@@ -32,6 +33,7 @@ class Sweep(NamedTuple):
     settings: dict[str, list[Any]]
 
 
+@outside_any_mesh
 def sweep(
     agent: Agent,
     key: Key,
@@ -46,7 +48,8 @@ def sweep(
     Seed `i` has the key `jax.random.split(key, seeds)[i]`. A run that diverges is named in a
     warning, and leaves the others alone.
     """
-    keys = jax.random.split(checks.random_key(key), checks.count("seeds", seeds))
+    agent, key = gathered((agent, checks.random_key(key)))
+    keys = jax.random.split(key, checks.count("seeds", seeds))
     settings = {name: _listed(name, values) for name, values in settings.items()}
     axes = {name: _stacked(agent, name, values) for name, values in settings.items()}
     shape = (*map(len, settings.values()), len(keys))
@@ -69,12 +72,11 @@ def sweep(
             )
             chunk = functools.partial(_batch_chunk, mesh, agent, changes)
             run = _batch_init(mesh, agent, changes, batch_keys)
-            steps = min(batch_size, total - first) * agent.batch_steps
-            for later in in_chunks(chunk, run, agent.num_updates, bar, steps):
+            for later in in_chunks(chunk, run, agent, bar, min(batch_size, total - first)):
                 run = later
             batches.append(gathered(run))
 
-    states, metrics = _assembled(agent, batches, shape)
+    states, metrics = _assembled(batches, shape)
     _warn_of_divergence(np.asarray(states.diverged_at), settings)
     return Sweep(states, metrics, settings)
 
@@ -139,9 +141,9 @@ def _batch_chunk(
 
 
 @functools.partial(jax.jit, static_argnames="shape")
-def _assembled(agent: Agent, batches: list[Run], shape: tuple[int, ...]) -> tuple[State, Metrics]:
+def _assembled(batches: list[Run], shape: tuple[int, ...]) -> tuple[State, Metrics]:
     runs = jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[: math.prod(shape)], *batches)
-    results = runs.state, jax.vmap(lambda records: records.metrics(agent))(runs.records)
+    results = runs.state, jax.vmap(Records.metrics)(runs.records)
     return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), results)
 
 
@@ -157,4 +159,4 @@ def _warn_of_divergence(diverged_at: np.ndarray, settings: dict[str, list[Any]])
         update = diverged_at[(*positions, seed)]
         lines.append(f"  {', '.join([*chosen, f'seed {seed}'])}: in update {update}")
     lines.append("states.diverged_at has the update for each run, or 0.")
-    warnings.warn("\n".join(lines), RuntimeWarning, stacklevel=3)
+    warnings.warn("\n".join(lines), RuntimeWarning, stacklevel=4)

@@ -1,4 +1,4 @@
-"""Multi-layer perceptrons as actor and critic. Leading axes of the input are a batch."""
+"""A multi-layer perceptron. Leading axes of the input are a batch."""
 
 import functools
 import itertools
@@ -8,8 +8,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxac.distributions import Categorical, Distribution, Gaussian
-from jaxac.envs.spaces import Discrete, Space
 from jaxac.networks.matmul import matmul
 from jaxac.types import Array, Key, PyTree
 
@@ -22,8 +20,6 @@ ACTIVATIONS = {
     "silu": jax.nn.silu,
     "swish": jax.nn.silu,
 }
-# The policy works in [−1, 1], whatever the bounds of the environment's actions.
-_INITIAL_LOG_STD = -0.5
 # A kernel's gain and a bias's deviation. Larger outputs would make the first advantages noise.
 _HIDDEN_SCALES = math.sqrt(2), 0.3
 _OUTPUT_SCALES = 0.01, 0.0
@@ -60,31 +56,7 @@ def _initial_layers(key: Key, widths: tuple[int, ...]) -> list[PyTree]:
     layers = []
     for (inputs, outputs), draw, (gain, bias_deviation) in zip(shapes, draws, scales, strict=True):
         q, r = jnp.linalg.qr(draw[outputs:].reshape(max(inputs, outputs), -1))
-        q *= gain * jnp.sign(jnp.diag(r))
+        q *= gain * jnp.sign((r * jnp.eye(len(r), dtype=r.dtype)).sum(0))
         kernel = q if inputs >= outputs else q.T
         layers.append({"kernel": kernel, "bias": bias_deviation * draw[:outputs]})
     return layers
-
-
-class Actor(nn.Module):
-    hidden: tuple[int, ...]
-    activation: str
-    actions: Space
-
-    @nn.compact
-    def __call__(self, features: Array) -> Distribution:
-        outputs = MLP(self.hidden, self.activation, self.actions.size)(features)
-        if isinstance(self.actions, Discrete):
-            return Categorical(outputs)
-        initial = nn.initializers.constant(_INITIAL_LOG_STD)
-        log_std = self.param("log_std", initial, (self.actions.size,), jnp.float32)
-        return Gaussian(outputs, jnp.broadcast_to(log_std, outputs.shape))
-
-
-class Critic(nn.Module):
-    hidden: tuple[int, ...]
-    activation: str
-
-    @nn.compact
-    def __call__(self, features: Array) -> Array:
-        return MLP(self.hidden, self.activation, outputs=1)(features)[..., 0]

@@ -25,6 +25,10 @@ def median_return(agent, greedy=False):
         (jaxac.ppo, "Pendulum-v1", -250),
         (jaxac.a2c, "CartPole-v1", 450),
         (jaxac.td_actor_critic, "CartPole-v1", 450),
+        (jaxac.reinforce, "CartPole-v1", 450),
+        # A random policy scores about −1,200.
+        (jaxac.td_actor_critic, "Pendulum-v1", -600),
+        (jaxac.reinforce, "Pendulum-v1", -600),
     ],
 )
 def test_defaults_solve_classic_control(make, env, least):

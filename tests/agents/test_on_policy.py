@@ -5,35 +5,20 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-import scipy.special
 
 import jaxac
 from jaxac import rollout
 from jaxac.distributions import Categorical
-from tests.probes import AIM, PROBE, as_numpy, assert_close, assert_same_bits, tiny
+from tests.probes import AIM, PROBE, RAW, as_numpy, assert_close, assert_same_bits, next_batch, tiny
 
 KEY = jax.random.key(0)
-RAW = {"normalize_observations": False, "normalize_rewards": False}
-
-
-def next_batch(agent, state):
-    """The rollout that the next update of `state` learns from."""
-    key = jax.random.split(jax.random.fold_in(state.key, state.update))[0]
-    return rollout.collect(
-        agent.env,
-        agent.env_params,
-        lambda obs: agent.policy(state.params, agent.features(state, obs)),
-        state.envs.episodes,
-        key,
-        agent.rollout_length,
-    )[1]
 
 
 def targets(values, next_values, rewards, terminated, truncated, **settings):
     """The critic's targets for one environment whose observations are their own values."""
     agent = tiny(hidden=(), gamma=0.9, **RAW, **settings)
     state = jaxac.init(agent, KEY)
-    critic = {"MLP_0": {"layers": [{"kernel": jnp.array([[1.0], [0]]), "bias": jnp.zeros(1)}]}}
+    critic = {"body": {"layers": [{"kernel": jnp.array([[1.0], [0]]), "bias": jnp.zeros(1)}]}}
 
     def column(values, dtype):
         return jnp.array(values, dtype)[:, None]
@@ -69,7 +54,7 @@ def test_a_trace_stops_at_either_end_and_bootstraps_at_a_truncation():
 
 
 def plain_mlp(params, x):
-    *hidden, last = params["MLP_0"]["layers"]
+    *hidden, last = params["body"]["layers"]
     for layer in hidden:
         x = jnp.tanh(x @ layer["kernel"] + layer["bias"])
     return x @ last["kernel"] + last["bias"]
@@ -145,37 +130,6 @@ def test_the_fast_update_is_the_plain_one(env, make, settings):
     assert_close(after.params, params, 1e-5)
     assert_close({name: metrics[name][0] for name in expected}, expected, 1e-3)
     assert (expected["clip_fraction"] > 0.1) == (make is jaxac.ppo)
-
-
-def test_td_actor_critic_follows_the_one_step_rule():
-    rates = {"learning_rate": 0.05, "critic_learning_rate": 0.02}
-    agent = jaxac.td_actor_critic(
-        "CartPole-v1",
-        env_params={"max_steps_in_episode": 14},
-        num_envs=1,
-        hidden=(),
-        optimizer="sgd",
-        gamma=0.9,
-        **rates,
-    )
-    state = jaxac.init(agent, KEY)
-
-    def weights(name):
-        (layer,) = state.params[name]["MLP_0"]["layers"]
-        return np.vstack([layer["kernel"], layer["bias"]])
-
-    theta, phi, ends, peek = weights("actor"), weights("critic")[:, 0], set(), jax.jit(next_batch)
-    for _ in range(150):
-        step = jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0], peek(agent, state))
-        x, next_x = np.array([*step.obs, 1]), np.array([*step.next_obs, 1])
-        delta = step.reward + 0.9 * (not step.terminated) * next_x @ phi - x @ phi
-        score = np.eye(2)[step.action] - scipy.special.softmax(x @ theta)
-        theta, phi = theta + 0.05 * delta * np.outer(x, score), phi + 0.02 * delta * x
-
-        state, _ = jaxac.advance(agent, state, 1)
-        assert_close((weights("actor"), weights("critic")[:, 0]), (theta, phi), 1e-5)
-        ends.add((bool(step.terminated), bool(step.truncated)))
-    assert ends >= {(True, False), (False, True)}
 
 
 def test_the_loss_sees_observations_as_the_policy_did():

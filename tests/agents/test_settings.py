@@ -32,6 +32,9 @@ BAD_SETTINGS = [
     ({"optimizer": optax.adam(1e-3)}, "optimizer must be .* a function from a learning rate"),
     ({"env_params": {"gravty": 1}}, "env_params 'gravty'; did you mean 'gravity'"),
     ({"env_params": gymnax.make("Pendulum-v1")[1]}, "env_params must be a dict or a .*cartpole"),
+    ({"env_params": {"length": [1, 2]}}, "length in env_params must be one number"),
+    ({"network": "tabular"}, "needs Discrete observations"),
+    ({"network": "linear", "hidden": (8,)}, "hidden is not used with network='linear'"),
     ({"info_metrics": ["discont"]}, "info_metrics: .* did you mean 'discount'"),
 ]
 
@@ -49,6 +52,7 @@ def test_a_bad_setting_is_named_by_the_constructor_and_by_replace(settings, mess
     [
         (jaxac.a2c, "clip"),
         (jaxac.a2c, "epochs"),
+        (jaxac.reinforce, "rollout_length"),
         (jaxac.td_actor_critic, "rollout_length"),
         (jaxac.td_actor_critic, "gae_lambda"),
     ],
@@ -101,3 +105,9 @@ def test_a_batch_shape_clashes_only_if_no_choice_of_defaults_fits():
         options = itertools.product(*([n] if n else range(1, total + 1) for n in chosen))
         assert shape | given == shape
         assert fits(total, **shape) == any(fits(total, *option) for option in options)
+
+
+def test_a_batch_of_one_is_not_standardised_away():
+    assert not jaxac.a2c("CartPole-v1", num_envs=1, rollout_length=1).normalize_advantages
+    with pytest.raises(ValueError, match="normalize_advantages"):
+        jaxac.a2c("CartPole-v1", num_envs=1, rollout_length=1, normalize_advantages=True)

@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ from gymnax.wrappers.purerl import GymnaxWrapper
 
 import jaxac
 from jaxac import envs
+from jaxac.envs.params import complete
 from tests.probes import AIM, PROBE, Probe, State, assert_close, tiny
 
 KEY = jax.random.key(0)
@@ -126,6 +129,12 @@ def test_an_agent_made_inside_a_trace_leaks_nothing_into_later_ones():
         gymnax.registered_envs.remove("Fresh-test")
 
 
+class Magnifying(GymnaxWrapper):
+    def step(self, *args):
+        obs, *rest = self._env.step(*args)
+        return 10 * obs, *rest
+
+
 def variant(**methods):
     return type("Mine", (Probe,), methods)()
 
@@ -155,10 +164,61 @@ def variant(**methods):
                 reset_env=lambda *_: (jnp.ones(2), State(time=0, x=0)),
                 step_env=lambda *_: (jnp.ones(2), State(time=1, x=0.5), 0.0, False, {}),
             ),
-            "state has int32 after a reset but float32 after a step",
+            r"state.x is int32 of shape \(\) after a reset, but float32",
+        ),
+        (
+            variant(get_obs=lambda _, state: jnp.ones(2 + isinstance(state.time, jax.Array))),
+            r"observation is float32 of shape \(2,\) after a reset, but float32 of shape \(3,\)",
+        ),
+        (Magnifying(PROBE), r'must change info\["final_observation"\] in the same way'),
+        (
+            type("Mine", (GymnaxWrapper,), {"step_env": None})(PROBE),
+            "step_env is never called",
         ),
     ],
 )
 def test_an_unusable_environment_is_refused_with_the_cause(source, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jaxac.ppo(source)
+
+
+def test_a_state_may_hold_a_key():
+    keeper = variant(
+        reset_env=lambda _, key, params: (jnp.ones(2), State(time=0, x=key)),
+        step_env=lambda _, key, state, *rest: (
+            jnp.ones(2),
+            State(state.time + 1, key),
+            1,
+            False,
+            {},
+        ),
+    )
+    assert (jaxac.train(tiny(keeper, jaxac.a2c), KEY)[1]["episode_return"] == 5).all()
+
+
+def test_spaces_made_from_untraced_params_work_and_cannot_go_stale():
+    def numpy_box(self, params):
+        high = np.array([params.reward, 1.0])
+        return spaces.Box(-high, high, (2,))
+
+    agent = tiny(variant(action_space=numpy_box), env_params={"reward": 3})
+    action = jax.jit(lambda a: a.env.to_action(jnp.ones(2), a.env_params))(agent)
+    assert action.tolist() == [3, 1]
+    counted = tiny(variant(action_space=lambda _, p: spaces.Discrete(p.max_steps_in_episode)))
+    for stale, change in [(agent, {"reward": 4}), (counted, {"max_steps_in_episode": 9})]:
+        assert stale.replace(env_params={"terminate_at": 7}).env_params.terminate_at == 7
+        with pytest.raises(ValueError, match="change Mine's spaces"):
+            stale.replace(env_params=change)
+
+
+class TupleParams(NamedTuple):
+    speed: float = 1.0
+    goal: np.ndarray = np.zeros(2, np.float32)
+
+
+@pytest.mark.parametrize("defaults", [TupleParams(), TupleParams()._asdict()])
+def test_a_dict_changes_params_of_any_kind(defaults):
+    changed = complete(defaults, {"goal": [1, 2]})
+    assert type(changed) is type(defaults)
+    speed, goal = changed.values() if isinstance(changed, dict) else changed
+    assert (speed, goal.tolist(), goal.dtype) == (1, [1, 2], np.float32)

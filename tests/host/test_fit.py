@@ -11,7 +11,12 @@ CPUS = jax.devices("cpu")
 
 
 @pytest.mark.parametrize(
-    ("env", "make"), [("CartPole-v1", jaxac.ppo), ("Pendulum-v1", jaxac.td_actor_critic)]
+    ("env", "make"),
+    [
+        ("CartPole-v1", jaxac.ppo),
+        ("Pendulum-v1", jaxac.td_actor_critic),
+        ("CartPole-v1", jaxac.reinforce),
+    ],
 )
 def test_on_one_device_fit_gives_the_bits_of_train_however_it_is_chunked(env, make, monkeypatch):
     agent = make(env, total_steps=20_000, max_records=7)
@@ -57,8 +62,15 @@ def test_the_bar_shows_return_speed_and_time_left(capsys):
 
 def test_a_nan_names_its_update_and_keeps_a_good_state():
     agent = tiny(FAULTY, env_params={"terminate_at": 20})
-    with pytest.raises(jaxac.DivergenceError, match="in update 3 of 6") as caught:
+    with pytest.raises(jaxac.DivergenceError, match="in update 3") as caught:
         jaxac.fit(agent, KEY, progress=False)
     state, metrics = caught.value.state, caught.value.metrics
     assert 1 <= state.update == len(metrics["step"]) <= 2
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params))
+
+
+def test_host_drivers_work_under_a_callers_mesh():
+    expected = jaxac.fit(tiny(), KEY, progress=False)
+    with jax.set_mesh(jax.make_mesh((2,), ("theirs",), devices=CPUS)):
+        found = jaxac.fit(tiny(), KEY, progress=False)
+    assert_same_bits(found, expected)

@@ -1,0 +1,1 @@
+"""Measures the policy gradient's estimators, and solves tabular tasks to compare them with."""

@@ -1,0 +1,65 @@
+"""A policy's exact values and gradient on a tabular task, by linear algebra."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from jaxac.agents import State
+from jaxac.agents.actor_critic import ActorCritic
+from jaxac.episodes import LONGEST_EPISODE
+from jaxac.types import Array, PyTree
+
+
+class Solution(NamedTuple):
+    objective: Array  # J, the expected discounted return up to the time limit
+    gradient: Array  # of J by the actor's parameters, flattened
+    values: Array  # of each state, with all of the time limit ahead
+
+
+def is_tabular(agent: ActorCritic) -> bool:
+    from jaxac.envs.textbook import MDPParams
+
+    return isinstance(agent.env_params, MDPParams) and not agent.env.resets_itself
+
+
+def solve_exactly(agent: ActorCritic, state: State) -> Solution:
+    """Evaluates the policy of `state` on the agent's `TabularMDP`, with no sampling."""
+    if not is_tabular(agent):
+        raise TypeError(f"only an unwrapped TabularMDP can be solved exactly, not {agent.env.name}")
+    return _solve(agent, state)
+
+
+@jax.jit
+def _solve(agent: ActorCritic, state: State) -> Solution:
+    mdp = agent.env_params
+
+    def objective(actor: PyTree) -> tuple[Array, Array]:
+        policy = agent.policy({"actor": actor}, agent.features(state, mdp.observations))
+        chance = jax.nn.softmax(policy[0])[..., None] * mdp.transitions
+        chance *= ~mdp.terminal[:, None, None]
+        rewards = (chance * mdp.rewards).sum((1, 2))
+        values = _power_series(agent.gamma * chance.sum(1), rewards, mdp.max_steps_in_episode)
+        return mdp.start @ values, values
+
+    with jax.default_matmul_precision("highest"):
+        (value, values), gradient = jax.value_and_grad(objective, has_aux=True)(
+            state.params["actor"]
+        )
+    return Solution(value, ravel_pytree(gradient)[0], values)
+
+
+def _power_series(matrix: Array, vector: Array, terms: Array) -> Array:
+    """Σ_{t<terms} matrix^t vector, by repeated squaring, so that `terms` may be traced."""
+    terms = jnp.minimum(terms, LONGEST_EPISODE).astype(jnp.int32)
+
+    def double(
+        carry: tuple[Array, Array, Array], bit: Array
+    ) -> tuple[tuple[Array, Array, Array], None]:
+        total, power, block = carry  # `block` sums 2^bit terms, and `power` is matrix^(2^bit)
+        total = jnp.where((terms >> bit) & 1, block + power @ total, total)
+        return (total, power @ power, block + power @ block), None
+
+    first = (jnp.zeros_like(vector), matrix, vector)
+    return jax.lax.scan(double, first, jnp.arange(LONGEST_EPISODE.bit_length()))[0][0]
