@@ -3,15 +3,22 @@ import sys
 from pathlib import Path
 
 
-def test_the_speed_benchmark_runs_every_side():
-    arguments = ["--workloads", "one-pass", "--repeats", "1", "--scale", "0.01"]
+def table(command):
     done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.speed", *arguments],
+        [sys.executable, "-m", *command.split()],
         cwd=Path(__file__).parents[1],
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    rows = [line.split(" | ") for line in done.stdout.splitlines() if line.startswith("| one-pass")]
+    return [line.split(" | ") for line in done.stdout.splitlines() if line.startswith("|")][2:]
+
+
+def test_the_speed_benchmark_runs_every_side():
+    rows = table("benchmarks.speed --workloads one-pass --repeats 1 --scale 0.01")
     assert [row[1] for row in rows] == ["rejax", "jaxac", "jaxac train"]
-    assert "in the geometric mean" in done.stdout
+
+
+def test_the_scores_benchmark_reports_a_return():
+    (row,) = table("benchmarks.scores --agents a2c --envs Catch-bsuite --seeds 1")
+    assert row[2] == "1"

@@ -188,7 +188,13 @@ def test_settings_that_clash_are_refused(settings, message):
 def corridor_curves(episodes, **settings):
     """The exact return of 100 runs of Sutton and Barto's REINFORCE, after so many episodes."""
     agent = jaxac.reinforce(
-        "ShortCorridor-textbook", num_envs=1, gamma=1, update_each_step=True, **settings, **TEXTBOOK
+        "ShortCorridor-textbook",
+        env_params={"max_steps_in_episode": 400},
+        num_envs=1,
+        gamma=1,
+        update_each_step=True,
+        **settings,
+        **TEXTBOOK,
     )
 
     def run(agent, key):
