@@ -147,10 +147,9 @@ class Agent(struct.PyTreeNode):
 
     @classmethod
     def default_settings(cls) -> dict[str, Any]:
-        declared = {name: field.default for name, field in cls.settings().items()}
-        return {k: v for k, v in declared.items() if v is not dataclasses.MISSING} | {
-            **cls.defaults
-        }
+        fields = cls.settings().values()
+        declared = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
+        return {**declared, **cls.defaults}
 
     @classmethod
     def adapt_defaults(

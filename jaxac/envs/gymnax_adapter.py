@@ -1,4 +1,4 @@
-"""The one place that knows gymnax. It is imported late, since that starts JAX's backend."""
+"""Adapts gymnax to `Env`. gymnax is imported late, since that starts JAX's backend."""
 
 import dataclasses
 import functools
@@ -10,8 +10,9 @@ import numpy as np
 
 from jaxac import checks
 from jaxac.envs.contract import Env, Start, Timestep
-from jaxac.envs.params import complete, strongly_typed
-from jaxac.envs.spaces import Box, Discrete, Space, into_bounds
+from jaxac.envs.gymnax_spaces import FixedBounds, action_bounds, is_minatar, read_spaces
+from jaxac.envs.params import complete, is_traced, strongly_typed
+from jaxac.envs.spaces import Box, Space, into_bounds
 from jaxac.types import Array, Key, PyTree
 
 # These have time in their observation, and report their natural end as a truncation.
@@ -36,12 +37,12 @@ def make(env: Any, params: PyTree = None) -> Env:
         )
     if hasattr(type(source), "step_env") and not hasattr(type(source), "step"):
         raise TypeError(
-            f"{type(source).__name__}.step_env is never called; a wrapper overrides step"
+            f"{type(source).__name__}.step_env is never called; a wrapper must override step"
         )
     params = complete(source.default_params, params)
     adapter = _adapt(source, params)
     if adapter.resets_itself:
-        _check_final_observation(adapter, source.default_params if _is_traced(params) else params)
+        _check_final_observation(adapter, source.default_params if is_traced(params) else params)
     return adapter
 
 
@@ -66,8 +67,7 @@ class GymnaxEnv:
     name: str
     observations: Space
     actions: Space
-    # The bounds of actions, if the source cannot compute them from traced parameters.
-    fixed_bounds: tuple[tuple[float, ...], ...] | None
+    fixed_bounds: FixedBounds
     finite_horizon: bool
     has_unit_images: bool
     # A wrapper or subclass with its own `step` or `reset` is stepped through them.
@@ -78,8 +78,10 @@ class GymnaxEnv:
 
     def params(self, given: PyTree, current: PyTree = None) -> PyTree:
         whole = complete(self.source.default_params, given, current)
-        if current is not None and not _is_traced(whole) and _adapt(self.source, whole) != self:
-            raise ValueError(f"these env_params change {self.name}'s spaces; make a new agent")
+        if current is not None and not is_traced(whole):
+            found = read_spaces(self.source, self.name, whole)
+            if found[:3] != (self.observations, self.actions, self.fixed_bounds):
+                raise ValueError(f"these env_params change {self.name}'s spaces; make a new agent")
         # Inside a trace too, what is known stays known, for checks to read.
         with jax.ensure_compile_time_eval():
             return jax.tree.map(strongly_typed, whole)
@@ -122,7 +124,7 @@ class GymnaxEnv:
 
     def to_action(self, sample: Array, params: PyTree) -> Array:
         if isinstance(self.actions, Box):
-            low, high = map(jnp.asarray, self.fixed_bounds or _bounds(self.source, params))
+            low, high = map(jnp.asarray, self.fixed_bounds or action_bounds(self.source, params))
             sample = into_bounds(sample.reshape(-1), low, high).reshape(self.actions.shape)
         return sample.astype(self.actions.dtype)
 
@@ -136,7 +138,7 @@ class GymnaxEnv:
         return result
 
     def _stored(self, obs: Array) -> Array:
-        if _is_minatar(self.source):
+        if is_minatar(self.source):
             obs = obs != 0
         return self._cast("observation", obs, self.observations)
 
@@ -175,56 +177,22 @@ def _adapt(source: Any, params: PyTree) -> GymnaxEnv:
     from gymnax.environments.environment import Environment
 
     name = str(getattr(source, "name", type(source).__name__))
-    with jax.ensure_compile_time_eval():
-        declared = source.observation_space(params)
-    observations = _space(name, "observation", declared)
-    # Declared shapes and dtypes are not always the real ones.
-    obs, _ = jax.eval_shape(lambda: source.reset(jax.random.key(0), params))
-    if not isinstance(obs, jax.ShapeDtypeStruct):
-        raise TypeError(f"{name} has an unsupported observation: {obs}, which is not one array")
-    if isinstance(observations, Box):
-        observations = Box(obs.shape, np.dtype(bool) if _is_minatar(source) else obs.dtype)
-    elif obs.shape == ():
-        observations = Discrete(observations.size, obs.dtype)
-    else:
-        raise ValueError(f"{name} declares a Discrete observation but gives shape {obs.shape}")
-
-    actions = _space(name, "action", source.action_space(params))
-    if isinstance(actions, Box) and not jnp.issubdtype(actions.dtype, jnp.floating):
-        raise TypeError(f"{name} has an unsupported action space: a Box of {actions.dtype}")
-
+    spaces = read_spaces(source, name, params)
     return GymnaxEnv(
         source=source,
         source_id=id(source),
         name=name,
-        observations=observations,
-        actions=actions,
-        fixed_bounds=_fixed_bounds(source, params) if isinstance(actions, Box) else None,
+        observations=spaces.observations,
+        actions=spaces.actions,
+        fixed_bounds=spaces.fixed_bounds,
         finite_horizon=name in _FINITE_HORIZON,
-        has_unit_images=obs.ndim > 1 and _is_unit_interval(declared),
+        has_unit_images=spaces.has_unit_images,
         resets_itself=any(
             getattr(type(source), method, None) is not getattr(Environment, method)
             or method in vars(source)
             for method in ("step", "reset")
         ),
     )
-
-
-def _bounds(source: Any, params: PyTree) -> tuple[Array, ...]:
-    space = source.action_space(params)
-    return tuple(
-        jnp.broadcast_to(jnp.asarray(bound, jnp.float32), _shape(space)).reshape(-1)
-        for bound in (space.low, space.high)
-    )
-
-
-def _fixed_bounds(source: Any, params: PyTree) -> tuple[tuple[float, ...], ...] | None:
-    try:
-        jax.eval_shape(functools.partial(_bounds, source), params)
-    except TypeError:
-        with jax.ensure_compile_time_eval():
-            return tuple(tuple(bound.tolist()) for bound in _bounds(source, params))
-    return None
 
 
 def _check_final_observation(env: GymnaxEnv, params: PyTree) -> None:
@@ -246,37 +214,3 @@ def _check_final_observation(env: GymnaxEnv, params: PyTree) -> None:
                 f"{type(env.source).__name__}.step changes the observation, so it must change "
                 'info["final_observation"] in the same way'
             )
-
-
-def _is_traced(tree: PyTree) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
-
-
-def _shape(space: Any) -> tuple[int, ...]:
-    return tuple(int(size) for size in np.atleast_1d(space.shape))
-
-
-def _space(env_name: str, role: str, space: Any) -> Space:
-    from gymnax.environments import spaces
-
-    if isinstance(space, spaces.Discrete):
-        return Discrete(
-            checks.count(f"the size of {env_name}'s {role} space", space.n), space.dtype
-        )
-    if isinstance(space, spaces.Box):
-        return Box(_shape(space), jax.dtypes.canonicalize_dtype(space.dtype))
-    raise TypeError(
-        f"{env_name} has an unsupported {role} space, {type(space).__name__}; "
-        "use gymnax's Discrete or Box"
-    )
-
-
-def _is_minatar(source: Any) -> bool:
-    """Its frames are floats that are all 0 or 1, so as bools they lose nothing but bytes."""
-    return type(source).__module__.startswith("gymnax.environments.minatar")
-
-
-def _is_unit_interval(space: Any) -> bool:
-    if _is_traced((space.low, space.high)):
-        return False
-    return bool(np.all(np.asarray(space.low) == 0) and np.all(np.asarray(space.high) == 1))

@@ -45,6 +45,10 @@ def strongly_typed(leaf: Any) -> Array:
     return array.astype(array.dtype) if jax.typeof(array).weak_type else array
 
 
+def is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def _entries(params: PyTree) -> Mapping[str, Any] | None:
     if dataclasses.is_dataclass(params):
         return vars(params)
