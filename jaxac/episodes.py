@@ -22,16 +22,8 @@ class _Playing(NamedTuple):
     live: Array
 
 
-def known_limit(env: Env, params: PyTree) -> int | None:
-    """The time limit, unless there is none, or it is traced or too distant to hold in a buffer."""
-    limit = env.time_limit(params)
-    if limit is None or isinstance(limit, jax.core.Tracer) or float(limit) > LONGEST_EPISODE:
-        return None
-    return max(math.ceil(float(limit)), 1)
-
-
 def required_limit(env: Env, params: PyTree) -> int:
-    limit = known_limit(env, params)
+    limit = _known_limit(env, params)
     if limit is None:
         raise ValueError(
             f"whole episodes need a limit on their length, and {env.name} has no untraced "
@@ -39,6 +31,21 @@ def required_limit(env: Env, params: PyTree) -> int:
             "max_episode_steps if every episode ends by then."
         )
     return limit
+
+
+def check_room(env: Env, params: PyTree, max_steps: int) -> None:
+    if max_steps > LONGEST_EPISODE:
+        raise ValueError(f"max_episode_steps must be at most {LONGEST_EPISODE}, not {max_steps}")
+    if max_steps < (limit := _known_limit(env, params) or 0):
+        raise ValueError(
+            f"max_episode_steps={max_steps} has no room for the time limit, {limit}. Raise it, or "
+            "lower max_steps_in_episode in env_params."
+        )
+
+
+def _known_limit(env: Env, params: PyTree) -> int | None:
+    limit = env.time_limit(params)
+    return None if limit is None or limit > LONGEST_EPISODE else math.ceil(limit)
 
 
 def buffer_length(max_steps: int) -> int:

@@ -1,5 +1,8 @@
 import os
 
+import jax
+import pytest
+
 import jaxac
 
 # The tests mostly wait for the compiler, and one worker runs on each core. These flags only set
@@ -9,3 +12,10 @@ os.environ.setdefault(
 )
 # Two devices on any machine, so that the sharded paths are tested.
 jaxac.use_cpu_cores(2)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def free_compiled_programs():
+    """Each takes about 1,000 of the 65,530 memory maps that Linux allows a process."""
+    yield
+    jax.clear_caches()

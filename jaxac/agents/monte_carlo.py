@@ -154,9 +154,4 @@ class Reinforce(OnPolicy):
             raise ValueError(
                 "discount_steps is not used with credit='total', which discounts already"
             )
-        limit = episodes.known_limit(self.env, self.env_params) or 0
-        if not limit <= self.max_episode_steps <= episodes.LONGEST_EPISODE:
-            raise ValueError(
-                f"max_episode_steps={self.max_episode_steps} must be from the time limit, {limit}, "
-                f"to {episodes.LONGEST_EPISODE}"
-            )
+        episodes.check_room(self.env, self.env_params, self.max_episode_steps)

@@ -19,15 +19,16 @@ class Solution(NamedTuple):
 
 
 def is_tabular(agent: ActorCritic) -> bool:
-    from jaxac.envs.textbook import MDPParams
+    from jaxac.envs.textbook import follows_its_arrays
 
-    return isinstance(agent.env_params, MDPParams) and not agent.env.resets_itself
+    return follows_its_arrays(agent.env.source)
 
 
 def solve_exactly(agent: ActorCritic, state: State) -> Solution:
     """Evaluates the policy of `state` on the agent's `TabularMDP`, with no sampling."""
     if not is_tabular(agent):
-        raise TypeError(f"only an unwrapped TabularMDP can be solved exactly, not {agent.env.name}")
+        raise TypeError(f"only a plain TabularMDP can be solved exactly, not {agent.env.name}")
+    agent.check_state(state, "params")
     return _solve(agent, state)
 
 

@@ -59,8 +59,11 @@ def probe_gradients(
     spread between batches. Estimators that need V use `values`, a table by `Discrete` observation,
     or else the agent's critic; without either, they are left out. Rewards are in raw units.
     """
+    agent.check_state(state, "params")
+    checks.tuple_of(checks.fraction)("gae_lambdas", gae_lambdas)
     if max_episode_steps is None:
-        max_episode_steps = episodes.required_limit(agent.env, agent.env_params)
+        own = getattr(agent, "max_episode_steps", None)
+        max_episode_steps = own or episodes.required_limit(agent.env, agent.env_params)
     plan = _Plan(
         checks.count("batches", batches),
         checks.count("batch_size", batch_size),
@@ -69,14 +72,14 @@ def probe_gradients(
         tuple(gae_lambdas),
         checks.flag("discount_steps", discount_steps),
     )
-    checks.tuple_of(checks.fraction)("gae_lambdas", gae_lambdas)
+    episodes.check_room(agent.env, agent.env_params, plan.max_episode_steps)
     if min(plan.batches, plan.batch_size) < 2:
         raise ValueError("batches and batch_size must each be at least 2")
     space = agent.env.observations
-    if values is not None and not (isinstance(space, Discrete) and len(values) == space.size):
+    table = None if values is None else jnp.asarray(values, jnp.float32)
+    if table is not None and not (isinstance(space, Discrete) and table.shape == (space.size,)):
         raise ValueError("values must have one entry for each value of a Discrete observation")
 
-    table = None if values is None else jnp.asarray(values, jnp.float32)
     found = _probe(agent, state, checks.random_key(key), table, plan)
     exact = solve_exactly(agent, state).gradient if is_tabular(agent) else None
     return {

@@ -49,10 +49,11 @@ class Env(Protocol):
         """Whether observations are grids in [0, 1], which need no normalisation."""
 
     @property
-    def resets_itself(self) -> bool:
-        """Whether `step` gives a `restart`."""
+    def source(self) -> Any:
+        """The suite's own object."""
 
-    def time_limit(self, params: PyTree) -> Array | None: ...
+    def time_limit(self, params: PyTree) -> float | None:
+        """The most steps in an episode. None if there is no limit, or it is traced."""
 
     def params(self, given: PyTree, current: PyTree = None) -> PyTree:
         """Parameters ready to trace: the suite's own, or a dict of changes to `current`."""

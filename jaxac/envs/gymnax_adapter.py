@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import jax
@@ -39,7 +40,7 @@ def make(env: Any, params: PyTree = None) -> Env:
         raise TypeError(
             f"{type(source).__name__}.step_env is never called; a wrapper must override step"
         )
-    params = complete(source.default_params, params)
+    params = _whole_params(source, params)
     adapter = _adapt(source, params)
     if adapter.resets_itself:
         _check_final_observation(adapter, source.default_params if is_traced(params) else params)
@@ -77,17 +78,29 @@ class GymnaxEnv:
         return repr(self.name)
 
     def params(self, given: PyTree, current: PyTree = None) -> PyTree:
-        whole = complete(self.source.default_params, given, current)
+        whole = _whole_params(self.source, given, current)
         if current is not None and not is_traced(whole):
             found = read_spaces(self.source, self.name, whole)
             if found[:3] != (self.observations, self.actions, self.fixed_bounds):
                 raise ValueError(f"these env_params change {self.name}'s spaces; make a new agent")
-        # Inside a trace too, what is known stays known, for checks to read.
         with jax.ensure_compile_time_eval():
             return jax.tree.map(strongly_typed, whole)
 
-    def time_limit(self, params: PyTree) -> Array | None:
-        return getattr(params, "max_steps_in_episode", None)
+    def time_limit(self, params: PyTree) -> float | None:
+        from gymnax.environments.environment import Environment
+
+        limit = getattr(params, "max_steps_in_episode", None)
+        if limit is None or is_traced(limit) or not 0 < float(limit) < math.inf:
+            return None
+        own_rule = getattr(type(self.source), "is_truncated", Environment.is_truncated)
+        if own_rule is not Environment.is_truncated and not is_traced(params):
+            with jax.ensure_compile_time_eval():
+                state = self.reset(jax.random.key(0), params).state
+                if hasattr(state, "time") and not own_rule(
+                    self.source, state.replace(time=limit), params
+                ):
+                    return None
+        return float(limit)
 
     def reset(self, key: Key, params: PyTree) -> Start:
         obs, state = self.source.reset(key, self._consistent(params))
@@ -171,6 +184,16 @@ class GymnaxEnv:
             given = getattr(params, name)
             derived[name] = jnp.where(given == getattr(EnvParams, name), value, given)
         return params.replace(**derived)
+
+
+def _whole_params(source: Any, given: PyTree, current: PyTree = None) -> PyTree:
+    from jaxac.envs.textbook import MDPParams
+
+    # Inside a trace too, what is known stays known, for checks to read.
+    with jax.ensure_compile_time_eval():
+        whole = complete(source.default_params, given, current)
+        is_checkable = isinstance(whole, MDPParams) and not is_traced(whole)
+        return source.checked(whole) if is_checkable else whole
 
 
 def _adapt(source: Any, params: PyTree) -> GymnaxEnv:

@@ -42,7 +42,7 @@ class TabularMDP(environment.Environment):
     transitions: probabilities, as [state, action, next state]
     rewards: as [state, action] or [state, action, next state]
     start: the first state, or probabilities over states
-    terminal: the states that end an episode on arrival
+    terminal: the states that end an episode on arrival, by number or as a mask
     observations: what the agent sees in each state; by default, the state's number
     """
 
@@ -56,39 +56,20 @@ class TabularMDP(environment.Environment):
         max_steps_in_episode: int = 100,
         name: str = "TabularMDP",
     ) -> None:
-        transitions, rewards = np.asarray(transitions, np.float32), np.asarray(rewards, np.float32)
-        shape = transitions.shape
-        if len(shape) != 3 or shape[0] != shape[2]:
-            raise ValueError(f"transitions must be [state, action, next state], not {shape}")
-        if rewards.shape not in (shape, shape[:2]):
-            raise ValueError(f"rewards must have shape {shape[:2]} or {shape}, not {rewards.shape}")
-        states = np.arange(shape[0])
-        terminal, seen = (
-            np.asarray(terminal),
-            np.asarray(states if observations is None else observations),
+        self._name = name
+        self._params = _checked(
+            MDPParams(transitions, rewards, start, terminal, observations, max_steps_in_episode)  # type: ignore[arg-type]
         )
-        if terminal.dtype == bool or not np.isin(terminal, states).all():
-            raise ValueError(f"terminal must list numbers of states, not {terminal}")
-        if seen.shape != states.shape or seen.dtype.kind != "i" or seen.min() < 0:
-            raise ValueError(f"observations must be {len(states)} integers from 0 up")
-        is_terminal = np.isin(states, terminal)
-        start = np.asarray(states == start if np.ndim(start) == 0 else start, np.float32)
-        if start.shape != states.shape or not _sums_to_one(start) or start[is_terminal].any():
-            raise ValueError(
-                "start must be a state that is not terminal, or probabilities of those"
-            )
-        if not _sums_to_one(transitions[~is_terminal]):
-            raise ValueError("transitions must be probabilities that sum to 1 over the next states")
+        self._num_observations = int(np.max(self._params.observations)) + 1
 
-        self._name, self._num_observations = name, int(seen.max()) + 1
-        self._params = MDPParams(
-            jnp.asarray(transitions),
-            jnp.broadcast_to(rewards.reshape(*shape[:2], -1), shape),
-            jnp.asarray(start),
-            jnp.asarray(is_terminal),
-            jnp.asarray(seen, jnp.int32),
-            checks.count("max_steps_in_episode", max_steps_in_episode),
-        )
+    def checked(self, params: MDPParams) -> MDPParams:
+        """Changed parameters, in any form that the constructor takes."""
+        params = _checked(params)
+        if params.transitions.shape != self._params.transitions.shape:
+            raise ValueError(f"transitions must keep the shape {self._params.transitions.shape}")
+        if np.max(params.observations) >= self._num_observations:
+            raise ValueError(f"observations must stay below {self._num_observations}")
+        return params
 
     @property
     def name(self) -> str:
@@ -124,6 +105,55 @@ class TabularMDP(environment.Environment):
 
     def action_space(self, params: MDPParams | None = None) -> Any:
         return spaces.Discrete(self.num_actions)
+
+
+def follows_its_arrays(env: Any) -> bool:
+    """Whether `env` is a `TabularMDP` whose dynamics no subclass or wrapper has changed."""
+    methods = "step", "reset", "step_env", "reset_env", "get_obs", "is_terminated", "is_truncated"
+    return all(getattr(type(env), name, None) is getattr(TabularMDP, name) for name in methods)
+
+
+def _checked(given: MDPParams) -> MDPParams:
+    transitions, rewards = (np.array(x, np.float64) for x in (given.transitions, given.rewards))
+    shape = transitions.shape
+    if len(shape) != 3 or shape[0] != shape[2]:
+        raise ValueError(f"transitions must be [state, action, next state], not {shape}")
+    if rewards.shape not in (shape, shape[:2]):
+        raise ValueError(f"rewards must have shape {shape[:2]} or {shape}, not {rewards.shape}")
+    states = np.arange(shape[0])
+
+    terminal = np.asarray(given.terminal)
+    if terminal.dtype != bool and np.isin(terminal, states).all():
+        terminal = np.isin(states, terminal)
+    if terminal.dtype != bool or terminal.shape != states.shape:
+        raise ValueError("terminal must list numbers of states, or be one bool for each state")
+
+    start = np.array(
+        states == given.start if np.ndim(given.start) == 0 else given.start, np.float64
+    )
+    if start.shape != states.shape or not _sums_to_one(start) or start[terminal].any():
+        raise ValueError("start must be a state that is not terminal, or probabilities of those")
+
+    # Nothing follows a terminal state, so its rows may hold anything.
+    rewards = np.broadcast_to(rewards.reshape(*shape[:2], -1), shape).copy()
+    transitions[terminal], rewards[terminal] = 1 / len(states), 0
+    if not _sums_to_one(transitions):
+        raise ValueError("transitions must be probabilities that sum to 1 over the next states")
+    if not np.isfinite(rewards).all():
+        raise ValueError("rewards must be finite")
+
+    seen = np.asarray(states if given.observations is None else given.observations)
+    if seen.shape != states.shape or seen.dtype.kind not in "iu" or seen.min() < 0:
+        raise ValueError(f"observations must be {len(states)} integers from 0 up")
+
+    return MDPParams(
+        jnp.asarray(transitions / transitions.sum(-1, keepdims=True), jnp.float32),
+        jnp.asarray(rewards, jnp.float32),
+        jnp.asarray(start / start.sum(), jnp.float32),
+        jnp.asarray(terminal),
+        jnp.asarray(seen, jnp.int32),
+        checks.count("max_steps_in_episode", given.max_steps_in_episode),
+    )
 
 
 def _sums_to_one(probabilities: np.ndarray) -> bool:

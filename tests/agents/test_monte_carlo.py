@@ -153,15 +153,22 @@ def test_least_variance_memory_is_not_parameters_times_episodes():
     assert memory("least_variance") - memory("mean") < 64 * one_gradient
 
 
-@pytest.mark.parametrize("limit", [jnp.inf, 2**31 - 1])
-def test_whole_episodes_without_a_limit_are_refused(limit):
+class Endless(Probe):
+    def is_truncated(self, state, params):
+        return False
+
+
+@pytest.mark.parametrize(
+    ("env", "limit"), [(PROBE, jnp.inf), (PROBE, 2**31 - 1), (PROBE, -1), (Endless(), 5)]
+)
+def test_whole_episodes_without_a_limit_are_refused(env, limit):
     with pytest.raises(ValueError, match="whole episodes need a limit on their length"):
-        jaxac.reinforce("CartPole-v1", env_params={"max_steps_in_episode": limit})
+        jaxac.reinforce(env, env_params={"max_steps_in_episode": limit})
 
 
 def test_an_episode_past_the_buffer_is_an_error_and_is_never_cut_short():
     agent = tiny(PROBE, jaxac.reinforce)
-    with pytest.raises(ValueError, match="max_episode_steps=5 must be from the time limit, 6"):
+    with pytest.raises(ValueError, match="max_episode_steps=5 has no room for the time limit, 6"):
         agent.replace(env_params={"max_steps_in_episode": 6})
 
     def diverged_at(limit):

@@ -4,6 +4,7 @@ import pytest
 import scipy.special
 
 import jaxac
+from jaxac.envs.textbook import TabularMDP
 from tests.probes import random_mdp, with_table
 
 KEY = jax.random.key(0)
@@ -53,7 +54,27 @@ def test_solution_matches_dynamic_programming_and_finite_differences(seed):
     np.testing.assert_allclose(found.gradient, gradient, atol=1e-5)
 
 
-def test_other_environments_are_refused():
-    agent = jaxac.a2c("CartPole-v1")
-    with pytest.raises(TypeError, match="only an unwrapped TabularMDP"):
+class Taxed(TabularMDP):
+    def step_env(self, *args):
+        obs, state, reward, *rest = super().step_env(*args)
+        return obs, state, reward - 1, *rest
+
+
+def test_rounded_probabilities_and_junk_in_terminal_rows_do_not_skew_the_solution():
+    transitions = np.full((4, 1, 4), np.nan)
+    transitions[:3] = [0.33331, 0.33331, 0.33331, 0]
+    env = TabularMDP(transitions, [[1], [1], [1], [np.nan]], 0, [3], None, 1000)
+    assert solve(env, np.zeros((4, 1)), gamma=1).objective == pytest.approx(1000, rel=1e-3)
+
+
+def test_changed_arrays_take_the_constructors_forms():
+    uniform, changes = np.full((2, 1, 2), 0.5), {"rewards": [[0], [3]], "start": 1, "terminal": [0]}
+    env = TabularMDP(uniform, np.ones((2, 1)))
+    assert solve(env, np.zeros((2, 1)), gamma=1, env_params=changes).objective == pytest.approx(6)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", Taxed(np.ones((1, 1, 1)), [[1]])])
+def test_other_environments_are_refused(env):
+    agent = jaxac.a2c(env)
+    with pytest.raises(TypeError, match="only a plain TabularMDP"):
         jaxac.solve_exactly(agent, jaxac.init(agent, KEY))

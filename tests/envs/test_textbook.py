@@ -52,12 +52,16 @@ def test_reinforce_finds_the_corridors_best_random_policy():
         ({"transitions": np.ones((2, 1, 3))}, "transitions must be .state, action, next state"),
         ({"transitions": np.ones((2, 1, 2))}, "sum to 1"),
         ({"rewards": np.ones(2)}, "rewards must have shape"),
+        ({"rewards": [[np.nan], [0]]}, "rewards must be finite"),
         ({"start": 5}, "start must be"),
         ({"terminal": [0]}, "start must be a state that is not terminal"),
-        ({"terminal": [False, True]}, "terminal must list numbers"),
+        ({"terminal": [2]}, "terminal must list numbers"),
         ({"observations": [0]}, "observations must be 2 integers"),
     ],
 )
 def test_arrays_that_make_no_mdp_are_refused(changes, message):
+    arrays = {"transitions": np.full((2, 1, 2), 0.5), "rewards": np.ones((2, 1))}
     with pytest.raises(ValueError, match=message):
-        TabularMDP(**{"transitions": np.full((2, 1, 2), 0.5), "rewards": np.ones((2, 1))} | changes)
+        jaxac.a2c(TabularMDP(**arrays), env_params=changes)
+    with pytest.raises(ValueError, match=message):
+        TabularMDP(**arrays | changes)
