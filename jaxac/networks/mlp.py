@@ -64,5 +64,9 @@ def _initial_layers(key: Key, widths: tuple[int, ...]) -> list[PyTree]:
 
 def _qr(matrix: Array) -> tuple[Array, Array]:
     """One matrix at a time on a CPU, where jaxlib 0.10 deadlocks if two batched QRs overlap."""
-    one_by_one = jax.custom_batching.sequential_vmap(jnp.linalg.qr)
-    return jax.lax.platform_dependent(matrix, cpu=one_by_one, default=jnp.linalg.qr)
+
+    def factor(matrix: Array) -> tuple[Array, Array]:
+        return jnp.linalg.qr(matrix)
+
+    one_by_one = jax.custom_batching.sequential_vmap(factor)
+    return jax.lax.platform_dependent(matrix, cpu=one_by_one, default=factor)
