@@ -77,9 +77,10 @@ def descend(
             gradient, metrics = slices.mean_over(
                 functools.partial(gradient_at, flat), [rows], most_rows
             )
-        gradient, norm = clip_by_norm(mean_over_shards(gradient, shards), max_grad_norm)
-        updates, opt_state = optimizer.update(unflatten(gradient), opt_state, unflatten(flat))
-        return (flat + ravel_pytree(updates)[0], opt_state), metrics | {"gradient_norm": norm}
+        flat, opt_state, norm = apply_gradient(
+            optimizer, flat, unflatten, opt_state, gradient, max_grad_norm, shards
+        )
+        return (flat, opt_state), metrics | {"gradient_norm": norm}
 
     def step_if_used(carry: _Carry, rows: Array) -> tuple[_Carry, Metrics]:
         # Even a zero gradient would move an optimiser with momentum.
@@ -97,6 +98,21 @@ def descend(
         body, (flat, opt_state), schedule.rows, schedule.steps
     )
     return unflatten(flat), opt_state, jax.tree.map(lambda x: x.sum() / steps_taken, metrics)
+
+
+def apply_gradient(
+    optimizer: optax.GradientTransformation,
+    flat: Array,
+    unflatten: Callable[[Array], PyTree],
+    opt_state: PyTree,
+    gradient: Array,
+    max_grad_norm: Scalar,
+    shards: int = 1,
+) -> tuple[Array, PyTree, Array]:
+    """One step on flat parameters. Also returns the gradient's norm before clipping."""
+    gradient, norm = clip_by_norm(mean_over_shards(gradient, shards), max_grad_norm)
+    updates, opt_state = optimizer.update(unflatten(gradient), opt_state, unflatten(flat))
+    return flat + ravel_pytree(updates)[0], opt_state, norm
 
 
 def clip_by_norm(gradient: Array, max_norm: Scalar) -> tuple[Array, Array]:

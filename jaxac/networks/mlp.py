@@ -29,6 +29,7 @@ class MLP(nn.Module):
     hidden: tuple[int, ...]
     activation: str
     outputs: int
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, features: Array) -> Array:
@@ -36,9 +37,16 @@ class MLP(nn.Module):
         *hidden, last = self.param("layers", _initial_layers, widths)
         rows = features.reshape(-1, widths[0])
         for layer in hidden:
-            rows = ACTIVATIONS[self.activation](matmul(rows, layer["kernel"]) + layer["bias"])
+            rows = matmul(rows, layer["kernel"]) + layer["bias"]
+            rows = ACTIVATIONS[self.activation](_normalized(rows) if self.layer_norm else rows)
         rows = matmul(rows, last["kernel"]) + last["bias"]
         return rows.reshape(*features.shape[:-1], self.outputs)
+
+
+def _normalized(rows: Array) -> Array:
+    """Layer normalisation (Ba et al., 2016), with no learned scale or shift."""
+    centred = rows - rows.mean(-1, keepdims=True)
+    return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-6)
 
 
 @functools.partial(jax.jit, static_argnums=1)
