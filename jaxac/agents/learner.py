@@ -1,0 +1,203 @@
+"""What the built-in agents share: networks' bodies, their optimiser, and running statistics."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxac import checks, optimizers, rollout
+from jaxac.agents.base import Agent, State
+from jaxac.agents.settings import AUTO, static, traced
+from jaxac.distributions import Distribution
+from jaxac.envs import Env
+from jaxac.envs.spaces import Box
+from jaxac.networks import ACTIVATIONS, MLP, Linear
+from jaxac.normalize import Moments
+from jaxac.returns import discounted_history
+from jaxac.types import Array, Key, PyTree, Scalar
+
+_NETWORKS = ("mlp", "linear", "tabular")
+
+
+class Statistics(NamedTuple):
+    """Each is None where its normalisation is off."""
+
+    observations: Moments | None
+    returns: Moments | None
+
+
+class Running(NamedTuple):
+    """What a learner keeps for each environment."""
+
+    episodes: rollout.Envs
+    discounted_reward: Array
+    traces: Array | None = None
+
+
+class Learner(Agent):
+    """A subclass adds `initial_params`, `policy` and `critic` to what an `Agent` must define."""
+
+    network: str = static("mlp", checks.one_of(_NETWORKS), ", ".join(_NETWORKS), parse=str)
+    hidden: tuple[int, ...] = static(
+        (64, 64), checks.tuple_of(checks.count), "widths of the hidden layers", parse=float
+    )
+    activation: str = static("tanh", checks.one_of(ACTIVATIONS), "of hidden layers", parse=str)
+    optimizer: optimizers.Optimizer = static(
+        "adam", optimizers.check, "adam, rmsprop, sgd, or a function of the rate", parse=str
+    )
+    critic_learning_rate: Array | None = traced(
+        None, checks.optional(checks.non_negative), "the critic's rate; None is learning_rate"
+    )
+    anneal: bool = static(True, checks.flag, "lower the rates linearly over the run", parse=bool)
+    max_grad_norm: Array = traced(0.5, checks.positive, "limit on the gradient's global norm")
+    normalize_observations: bool = static(
+        AUTO, checks.flag, "standardise each feature of the observation", parse=bool
+    )
+    normalize_rewards: bool = static(
+        True, checks.flag, "divide rewards by the size of recent returns", parse=bool
+    )
+    finite_horizon: bool = static(
+        AUTO, checks.flag, "the time limit ends the task: do not bootstrap there", parse=bool
+    )
+
+    @classmethod
+    def adapt_defaults(
+        cls, env: Env, params: PyTree, settings: Mapping[str, Any], given: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        # Standardising a sparse grid or a one-hot code would blow up its rare entries.
+        has_any_scale = isinstance(env.observations, Box) and not env.has_unit_images
+        automatic = {"normalize_observations": has_any_scale, "finite_horizon": env.finite_horizon}
+        return {name: value for name, value in automatic.items() if settings[name] is AUTO}
+
+    def check(self) -> None:
+        super().check()
+        for name in ("hidden", "activation"):
+            if self.network != "mlp" and getattr(self, name) != self.default_settings()[name]:
+                raise ValueError(f"{name} is not used with network={self.network!r}")
+        if self.network == "tabular" and isinstance(self.env.observations, Box):
+            raise ValueError(
+                f"network='tabular' needs Discrete observations, unlike {self.env.name}"
+            )
+
+    def initial_params(self, actor_key: Key, critic_key: Key, features: Array) -> dict[str, PyTree]:
+        """Each network's parameters, by name. `features` is an example of its input."""
+        raise NotImplementedError
+
+    def policy(self, params: PyTree, features: Array) -> Distribution:
+        raise NotImplementedError
+
+    def critic(self, params: PyTree, features: Array) -> Array:
+        """V(s), in units of `reward_scale`."""
+        raise NotImplementedError
+
+    @property
+    def has_actor(self) -> bool:
+        return True
+
+    @property
+    def has_critic(self) -> bool:
+        return True
+
+    def init(self, key: Key) -> State:
+        actor_key, critic_key, env_key = jax.random.split(key, 3)
+        features = jnp.zeros(self.env.observations.size, jnp.float32)
+        params = self.initial_params(actor_key, critic_key, features)
+        return State(
+            params=params,
+            opt_state=self.optimizer_at(1.0).init(params),
+            envs=Running(
+                rollout.start(self.env, self.env_params, env_key, self.num_envs),
+                jnp.zeros(self.num_envs, jnp.float32),
+            ),
+            statistics=Statistics(
+                Moments.unit(features.shape) if self.normalize_observations else None,
+                Moments.unit() if self.normalize_rewards else None,
+            ),
+        )
+
+    @functools.partial(jax.jit, static_argnames="greedy")
+    def act(
+        self, state: State, obs: Array, key: Key, carry: PyTree = None, greedy: bool = False
+    ) -> tuple[Array, PyTree]:
+        """The action for one raw observation, ready for the environment, and the next carry."""
+        policy = self.policy(state.params, self.features(state, self._one(obs)))
+        noise = jnp.zeros(()) if greedy else rollout.action_noise(self.env, key)
+        return self.env.to_action(policy.sample(noise), self.env_params), carry
+
+    @jax.jit
+    def value(self, state: State, obs: Array) -> Array:
+        """The critic's estimate for one raw observation, in the environment's reward units."""
+        if not self.has_critic:
+            raise ValueError("this agent has no critic; see baseline")
+        value = self.critic(state.params, self.features(state, self._one(obs)))
+        return value * self.reward_scale(state)
+
+    def features(self, state: State, obs: Array) -> Array:
+        """What the networks see of raw observations."""
+        features, moments = self.env.observations.features(obs), state.statistics.observations
+        return features if moments is None else moments.standardize_and_clip(features)
+
+    def behaviour(self, state: State) -> rollout.Policy:
+        return lambda obs: self.policy(state.params, self.features(state, obs))
+
+    def reward_scale(self, state: State) -> Array | float:
+        moments = state.statistics.returns
+        return 1.0 if moments is None else moments.root_mean_square
+
+    def ends_task(self, batch: rollout.Rollout) -> Array:
+        """Where nothing follows, so that nothing is bootstrapped."""
+        return batch.done if self.finite_horizon else batch.terminated
+
+    def optimizer_at(self, share_left: Scalar) -> optax.GradientTransformation:
+        return optimizers.build(self.optimizer, self.rates_at(share_left))
+
+    def rates_at(self, share_left: Scalar) -> dict[str, Scalar]:
+        factor = share_left if self.anneal else 1.0
+        return {name: factor * rate for name, rate in self.rates.items()}
+
+    @property
+    def rates(self) -> dict[str, Array]:
+        """The learning rate of each entry of the parameters, before annealing."""
+        rates = {"actor": self.learning_rate} if self.has_actor else {}
+        if self.has_critic:
+            own = self.critic_learning_rate
+            rates["critic"] = self.learning_rate if own is None else own
+        return rates
+
+    def track_rewards(self, state: State, batch: rollout.Rollout) -> State:
+        if state.statistics.returns is None:
+            return state
+        latest, history = discounted_history(
+            state.envs.discounted_reward, batch.reward, batch.done, self.gamma
+        )
+        moments = state.statistics.returns.merge(
+            Moments.of(history, self.shards, batch.live), state.update
+        )
+        return state.replace(
+            envs=state.envs._replace(discounted_reward=latest),
+            statistics=state.statistics._replace(returns=moments),
+        )
+
+    def track_observations(self, state: State, batch: rollout.Rollout) -> State:
+        if state.statistics.observations is None:
+            return state
+        latest = Moments.of(self.env.observations.features(batch.obs), self.shards, batch.live)
+        moments = state.statistics.observations.merge(latest, state.update)
+        return state.replace(statistics=state.statistics._replace(observations=moments))
+
+    def _body(self, outputs: int) -> MLP | Linear:
+        return (
+            MLP(self.hidden, self.activation, outputs) if self.network == "mlp" else Linear(outputs)
+        )
+
+    def _one(self, obs: Array) -> Array:
+        obs = jnp.asarray(obs)
+        if obs.shape != self.env.observations.shape:
+            raise ValueError(
+                f"obs must be one observation of shape {self.env.observations.shape}, not "
+                f"{obs.shape}; for a batch, use jax.vmap"
+            )
+        return obs
