@@ -1,6 +1,19 @@
 """Actor-critic reinforcement learning in one compiled JAX program."""
 
-from jaxac.agents import Agent, Report, State, a2c, ppo, reinforce, td_actor_critic
+from jaxac.agents import (
+    Agent,
+    Report,
+    State,
+    a2c,
+    ddpg,
+    dqn,
+    ppo,
+    pqn,
+    reinforce,
+    sac,
+    td3,
+    td_actor_critic,
+)
 from jaxac.analysis.exact import solve_exactly
 from jaxac.analysis.probe import probe_gradients
 from jaxac.evaluation import Evaluation, evaluate
@@ -18,14 +31,19 @@ __all__ = [
     "Sweep",
     "a2c",
     "advance",
+    "ddpg",
+    "dqn",
     "evaluate",
     "fit",
     "init",
     "ppo",
+    "pqn",
     "probe_gradients",
     "reinforce",
+    "sac",
     "solve_exactly",
     "sweep",
+    "td3",
     "td_actor_critic",
     "train",
     "use_cpu_cores",

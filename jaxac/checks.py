@@ -1,6 +1,7 @@
 """Checks of users' settings. Each takes a setting's name and value, and returns the value cast."""
 
 import difflib
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeAlias
@@ -48,18 +49,36 @@ def _number(requirement: str, holds: Callable[[np.ndarray], np.ndarray]) -> Chec
 fraction = _number("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
 non_negative = _number("finite and not negative", lambda x: (x >= 0) & np.isfinite(x))
 positive = _number("above 0", lambda x: x > 0)
+finite = _number("finite", np.isfinite)
+finite_positive = _number("finite and above 0", lambda x: (x > 0) & np.isfinite(x))
 
 
-def count(name: str, value: Any) -> int:
-    """A whole number of at least 1. `1e6` is one."""
+def count(name: str, value: Any, least: int = 1) -> int:
+    """A whole number. `1e6` is one."""
+    array = _static_number(name, value, "a whole number")
+    if not (least <= array < math.inf and array % 1 == 0):
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value}")
+    return int(array)
+
+
+count_or_zero = functools.partial(count, least=0)
+
+
+def ratio(name: str, value: Any) -> float:
+    """Of two counts."""
+    array = _static_number(name, value, "a number")
+    if not 1e-6 <= array < math.inf:
+        raise ValueError(f"{name} must be finite and at least 1e-6, not {value}")
+    return int(array) if array % 1 == 0 else float(array)
+
+
+def _static_number(name: str, value: Any, kind: str) -> np.ndarray:
     if isinstance(value, jax.core.Tracer):
         raise TypeError(f"{name} sets the shape of arrays, so it cannot be traced")
     array = np.asarray(value)
     if array.shape != () or array.dtype.kind not in "fiu":
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if not (1 <= array < math.inf and array % 1 == 0):
-        raise ValueError(f"{name} must be a whole number of at least 1, not {value}")
-    return int(array)
+        raise TypeError(f"{name} must be {kind}, not {value!r}")
+    return array
 
 
 def flag(name: str, value: Any) -> bool:

@@ -4,14 +4,21 @@ Sampling takes noise and not a key, so that a rollout draws all of its noise at 
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxac.types import Array, Key
+from jaxac.types import Array, Key, Scalar
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Sampler(Protocol):
+    """All that acting needs. With zero noise, `sample` gives the greedy action."""
+
+    def sample(self, noise: Array) -> Array: ...
 
 
 class Categorical(NamedTuple):
@@ -25,9 +32,7 @@ class Categorical(NamedTuple):
         return jax.lax.argmax(self.logits + noise, self.logits.ndim - 1, jnp.int32)
 
     def log_prob(self, action: Array) -> Array:
-        # A select differentiates to a select; a gather would need a slow scatter.
-        chosen = action[..., None] == jnp.arange(self.logits.shape[-1])
-        return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0.0).sum(-1)
+        return chosen(jax.nn.log_softmax(self.logits), action)
 
     def entropy(self) -> Array:
         log_probs = jax.nn.log_softmax(self.logits)
@@ -44,6 +49,12 @@ class Gaussian(NamedTuple):
     def noise(key: Key, shape: tuple[int, ...]) -> Array:
         return jax.random.normal(key, shape, jnp.float32)
 
+    @staticmethod
+    def even_noise(count: int, size: int) -> Array:
+        """Fixed noise to average over: even quantiles, in another order in each dimension."""
+        ranks = np.random.default_rng(0).permuted(np.tile(np.arange(count), (size, 1)), axis=1)
+        return jax.scipy.special.ndtri(jnp.asarray((ranks.T + 0.5) / count, jnp.float32))
+
     def sample(self, noise: Array) -> Array:
         return self.mean + jnp.exp(self.log_std) * noise
 
@@ -55,5 +66,46 @@ class Gaussian(NamedTuple):
         return (self.log_std + _HALF_LOG_TWO_PI + 0.5).sum(-1)
 
 
-# With zero noise, `sample` gives the most likely action.
 Distribution: TypeAlias = Categorical | Gaussian
+
+
+class SquashedGaussian(NamedTuple):
+    """a = tanh(u), for a Gaussian u."""
+
+    unsquashed: Gaussian
+
+    def sample(self, noise: Array) -> Array:
+        return jnp.tanh(self.unsquashed.sample(noise))
+
+    def log_prob_of_sample(self, noise: Array) -> Array:
+        """log N(u) − log(1 − tanh² u). It takes the noise, since a rounds to ±1 for a large u."""
+        u, log_std = self.unsquashed.sample(noise), self.unsquashed.log_std
+        log_slope = 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))
+        return -(0.5 * jnp.square(noise) + log_std + _HALF_LOG_TWO_PI + log_slope).sum(-1)
+
+
+class UniformIf(NamedTuple):
+    """Uniform over the actions or over [−1, 1] if `condition` holds, and otherwise `policy`."""
+
+    condition: Array
+    policy: Sampler
+
+    def sample(self, noise: Array) -> Array:
+        if isinstance(self.policy, Categorical):
+            return Categorical(jnp.where(self.condition, 0, self.policy.logits)).sample(noise)
+        uniform = jax.lax.erf(noise / math.sqrt(2))
+        return jnp.where(self.condition, uniform, self.policy.sample(noise))
+
+
+def epsilon_greedy(q: Array, epsilon: Scalar) -> Categorical:
+    """Any action with chance ε, and otherwise one of those with the highest value."""
+    is_best = (q == q.max(-1, keepdims=True)).astype(q.dtype)
+    # Even at ε = 1, the best action must be the most likely, for greedy acting.
+    greed = jnp.maximum(1 - epsilon, 1e-6) / is_best.sum(-1, keepdims=True)
+    return Categorical(jnp.log(epsilon / q.shape[-1] + greed * is_best))
+
+
+def chosen(values: Array, action: Array) -> Array:
+    """The entry for `action` along the last axis."""
+    # A select differentiates to a select; a gather would need a slow scatter.
+    return jnp.where(action[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(-1)

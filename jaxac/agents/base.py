@@ -24,6 +24,8 @@ class State(struct.PyTreeNode):
     opt_state: PyTree
     envs: PyTree  # one row for each environment: the part that devices divide between them
     statistics: PyTree = None
+    targets: PyTree = None  # slow copies of some of `params`
+    replay: PyTree = None
     # The loop keeps the rest.
     key: Key = None  # type: ignore[assignment]
     update: Array = None  # type: ignore[assignment]

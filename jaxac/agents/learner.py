@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,9 @@ import optax
 from jaxac import checks, optimizers, rollout
 from jaxac.agents.base import Agent, State
 from jaxac.agents.settings import AUTO, static, traced
-from jaxac.distributions import Distribution
+from jaxac.distributions import Sampler
 from jaxac.envs import Env
-from jaxac.envs.spaces import Box
+from jaxac.envs.spaces import Box, Discrete
 from jaxac.networks import ACTIVATIONS, MLP, Linear
 from jaxac.normalize import Moments
 from jaxac.returns import discounted_history
@@ -45,6 +45,7 @@ class Learner(Agent):
         (64, 64), checks.tuple_of(checks.count), "widths of the hidden layers", parse=float
     )
     activation: str = static("tanh", checks.one_of(ACTIVATIONS), "of hidden layers", parse=str)
+    layer_norm: bool = static(False, checks.flag, "normalise each hidden layer", parse=bool)
     optimizer: optimizers.Optimizer = static(
         "adam", optimizers.check, "adam, rmsprop, sgd, or a function of the rate", parse=str
     )
@@ -63,6 +64,8 @@ class Learner(Agent):
         AUTO, checks.flag, "the time limit ends the task: do not bootstrap there", parse=bool
     )
 
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
+
     @classmethod
     def adapt_defaults(
         cls, env: Env, params: PyTree, settings: Mapping[str, Any], given: Mapping[str, Any]
@@ -74,7 +77,16 @@ class Learner(Agent):
 
     def check(self) -> None:
         super().check()
-        for name in ("hidden", "activation"):
+        actions = self.env.actions
+        if not isinstance(actions, self.action_spaces):
+            wanted, found = "discrete", f"a continuous Box of shape {actions.shape}"
+            if isinstance(actions, Discrete):
+                wanted, found = "continuous", f"Discrete({actions.size})"
+            raise ValueError(
+                f"{type(self).__name__} needs {wanted} actions, but the action space of "
+                f"{self.env.name} is {found}; sac and ppo take both kinds"
+            )
+        for name in ("hidden", "activation", "layer_norm"):
             if self.network != "mlp" and getattr(self, name) != self.default_settings()[name]:
                 raise ValueError(f"{name} is not used with network={self.network!r}")
         if self.network == "tabular" and isinstance(self.env.observations, Box):
@@ -86,7 +98,7 @@ class Learner(Agent):
         """Each network's parameters, by name. `features` is an example of its input."""
         raise NotImplementedError
 
-    def policy(self, params: PyTree, features: Array) -> Distribution:
+    def policy(self, params: PyTree, features: Array) -> Sampler:
         raise NotImplementedError
 
     def critic(self, params: PyTree, features: Array) -> Array:
@@ -141,7 +153,15 @@ class Learner(Agent):
         return features if moments is None else moments.standardize_and_clip(features)
 
     def behaviour(self, state: State) -> rollout.Policy:
-        return lambda obs: self.policy(state.params, self.features(state, obs))
+        return lambda obs: self.policy(state.params, self.features(state, obs))  # type: ignore[return-value]
+
+    def roll_out(
+        self, state: State, policy: rollout.Policy, key: Key, length: int
+    ) -> tuple[State, rollout.Rollout, rollout.Episodes]:
+        running, batch, episodes = rollout.collect(
+            self.env, self.env_params, policy, state.envs.episodes, key, length, self.info_metrics
+        )
+        return state.replace(envs=state.envs._replace(episodes=running)), batch, episodes
 
     def reward_scale(self, state: State) -> Array | float:
         moments = state.statistics.returns
@@ -189,9 +209,12 @@ class Learner(Agent):
         return state.replace(statistics=state.statistics._replace(observations=moments))
 
     def _body(self, outputs: int) -> MLP | Linear:
-        return (
-            MLP(self.hidden, self.activation, outputs) if self.network == "mlp" else Linear(outputs)
-        )
+        if self.network == "mlp":
+            return MLP(self.hidden, self.activation, outputs, self.layer_norm)
+        return Linear(outputs)
+
+    def _apply(self, outputs: int, params: PyTree, inputs: Array) -> Array:
+        return self._body(outputs).apply({"params": params}, inputs)  # type: ignore[return-value]
 
     def _one(self, obs: Array) -> Array:
         obs = jnp.asarray(obs)

@@ -1,12 +1,15 @@
-"""The named agents. Each is the on-policy step with some settings chosen and others fixed."""
+"""The named agents. Each is one of the two steps, with some settings chosen and others fixed."""
 
 import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from jaxac.agents.base import Agent
+from jaxac.agents.deterministic import DDPG, TD3
 from jaxac.agents.monte_carlo import Reinforce
 from jaxac.agents.on_policy import ONE_PASS, OnPolicy
+from jaxac.agents.q_learning import DQN, PQN
+from jaxac.agents.soft import SAC
 from jaxac.agents.td import TDActorCritic
 
 
@@ -62,3 +65,8 @@ ppo = _constructor("ppo", PPO)
 a2c = _constructor("a2c", A2C)
 td_actor_critic = _constructor("td_actor_critic", TDActorCritic)
 reinforce = _constructor("reinforce", Reinforce)
+sac = _constructor("sac", SAC)
+td3 = _constructor("td3", TD3)
+ddpg = _constructor("ddpg", DDPG)
+dqn = _constructor("dqn", DQN)
+pqn = _constructor("pqn", PQN)

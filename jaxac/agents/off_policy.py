@@ -1,0 +1,252 @@
+"""The one off-policy step: collect a rollout, store it, and learn from replayed minibatches."""
+
+import functools
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxac import checks, losses, memory, replay, rollout
+from jaxac.agents.base import Report, State
+from jaxac.agents.learner import Learner
+from jaxac.agents.settings import AUTO, static, traced
+from jaxac.distributions import UniformIf
+from jaxac.envs import Env
+from jaxac.envs.spaces import Box
+from jaxac.flat_networks import FlatNetworks
+from jaxac.parallel import varying_like
+from jaxac.replay import Replay, Transitions
+from jaxac.types import Array, Key, Metrics, PyTree
+
+# Final observations then add a sixteenth to the buffer's observations.
+_LONGEST_MIN_TIME_LIMIT = 16
+
+
+class OffPolicy(Learner):
+    """A subclass adds `q_taken` and `target_value`, and with an actor, `improve_policy`."""
+
+    rollout_length: int = static(
+        8, checks.count, "steps of each environment between spells of learning", parse=float
+    )
+    updates_per_step: float = static(
+        1, checks.ratio, "gradient steps for each step of all the environments", parse=float
+    )
+    batch_size: int = static(256, checks.count, "transitions in a gradient step", parse=float)
+    buffer_size: int = static(
+        100_000, checks.count, "transitions kept, over all environments", parse=float
+    )
+    warmup_steps: int = static(
+        1000, checks.count_or_zero, "random steps before any learning, in all", parse=float
+    )
+    n_steps: int = static(1, checks.count, "rewards in a target before it bootstraps", parse=float)
+    tau: Array = traced(0.01, checks.fraction, "how far target networks move at a time")
+    policy_delay: int = static(
+        1, checks.count, "critic's steps for each of the actor and the targets", parse=float
+    )
+    min_time_limit: int = static(
+        AUTO, checks.count, "shortest time limit at which the buffer can fill", parse=float
+    )
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "total_steps": 100_000,
+        "num_envs": 4,
+        "activation": "relu",
+        "max_grad_norm": math.inf,
+    }
+    # The networks that have a slow copy in `state.targets`.
+    with_targets: ClassVar[tuple[str, ...]] = ("critic",)
+
+    def init(self, key: Key) -> State:
+        state = super().init(key)
+        targets = {name: state.params[name] for name in self.with_targets}
+        return state.replace(targets=targets, replay=self._empty_replay())
+
+    def step(self, state: State, key: Key) -> tuple[State, Report]:
+        rollout_key, replay_key, noise_key = jax.random.split(key, 3)
+        state, batch, episodes = self.collect(state, rollout_key)
+        state = self.track_observations(self.track_rewards(state, batch), batch)
+        state = state.replace(replay=state.replay.add(batch, self.ends_task(batch)))
+
+        # A round is `policy_delay` steps of the critic, then one of the actor and the targets.
+        shape = (self.rounds, self.policy_delay, self.batch_size)
+        minibatches = state.replay.sample(replay_key, shape, self.n_steps, self.gamma)
+        noise_shape = (self.rounds, self.policy_delay + 1, self.batch_size)
+        noise = rollout.action_noise(self.env, noise_key, noise_shape)
+        state, metrics = self.learn(state, minibatches, noise)
+        return state, Report(episodes, metrics)
+
+    def collect(self, state: State, key: Key) -> tuple[State, rollout.Rollout, rollout.Episodes]:
+        def behaviour(obs: Array) -> Any:
+            policy = self.behaviour(state)(obs)
+            return UniformIf(self.is_warming_up(state), policy)
+
+        state, batch, episodes = self.roll_out(state, behaviour, key, self.rollout_length)
+        if isinstance(self.env.actions, Box):
+            batch = batch._replace(action=jnp.clip(batch.action, -1, 1))
+        return state, batch, episodes
+
+    def learn(self, state: State, minibatches: Transitions, noise: Array) -> tuple[State, Metrics]:
+        def one_round(networks: FlatNetworks, inputs: PyTree) -> tuple[FlatNetworks, PyTree]:
+            minibatches, noise, tau = inputs
+            networks, metrics = jax.lax.scan(
+                functools.partial(self.improve_critic, state), networks, (minibatches, noise[:-1])
+            )
+            features = self.features(state, minibatches.obs[-1])
+            networks, policy_metrics = self.improve_policy(networks, features, noise[-1])
+            metrics = jax.tree.map(jnp.mean, metrics) | policy_metrics
+            # As one vector, the metrics cost the loop one write.
+            return networks.move_targets(tau), {tuple(metrics): jnp.stack([*metrics.values()])}
+
+        old = state.params, state.targets, state.opt_state
+        rates = self.rates_at(self.share_left(state))
+        networks = FlatNetworks.of(*old, self.optimizer, rates, self.max_grad_norm)
+        networks, history = jax.lax.scan(
+            one_round, varying_like(networks, state), (minibatches, noise, self.taus(state))
+        )
+        # The warm-up throws its learning away. A branch would make a GPU wait for the host.
+        params, targets, opt_state = jax.tree.map(
+            functools.partial(jnp.where, self.is_warming_up(state)),
+            old,
+            (networks.params, networks.targets, networks.opt_state),
+        )
+        ((names, values),) = history.items()
+        metrics = dict(zip(names, values.mean(0), strict=True))
+        return state.replace(params=params, targets=targets, opt_state=opt_state), metrics
+
+    def improve_critic(
+        self, state: State, networks: FlatNetworks, inputs: tuple[Transitions, Array]
+    ) -> tuple[FlatNetworks, Metrics]:
+        """One step of each critic on (Q(s, a) − r − γ V(s'))² / 2."""
+        batch, noise = inputs
+        next_features = self.features(state, batch.next_obs)
+        next_value = self.target_value(networks.params, networks.targets, next_features, noise)
+        future = batch.discount * jnp.where(batch.discount > 0, next_value, 0)
+        target = batch.reward / self.reward_scale(state) + future
+
+        def loss(params: PyTree) -> tuple[Array, Metrics]:
+            q = self.q_taken(params, self.features(state, batch.obs), batch.action)
+            errors = losses.squared_error(q, jnp.broadcast_to(target, q.shape))
+            return errors.mean(-1).sum(), {"value_loss": errors.mean()}
+
+        networks, metrics, norm = networks.descend("critic", loss)
+        return networks, metrics | {"gradient_norm": norm}
+
+    def q_taken(self, params: PyTree, features: Array, action: Array) -> Array:
+        """Q(s, a) for replayed actions. An ensemble has a leading axis."""
+        raise NotImplementedError
+
+    def target_value(self, params: PyTree, targets: PyTree, features: Array, noise: Array) -> Array:
+        """The V(s') that the critic's target bootstraps from."""
+        raise NotImplementedError
+
+    def improve_policy(
+        self, networks: FlatNetworks, features: Array, noise: Array
+    ) -> tuple[FlatNetworks, Metrics]:
+        return networks, {}
+
+    def taus(self, state: State) -> Array:
+        """How far the targets move after each round of this update."""
+        return jnp.full(self.rounds, self.tau)
+
+    def is_warming_up(self, state: State) -> Array:
+        return state.update < self.warmup_updates
+
+    @property
+    def batch_steps(self) -> int:
+        return self.num_envs * self.rollout_length
+
+    @property
+    def warmup_updates(self) -> int:
+        return math.ceil(self.warmup_steps / self.batch_steps)
+
+    @property
+    def rounds(self) -> int:
+        return int(self.rollout_length * _fraction(self.updates_per_step) / self.policy_delay)
+
+    @property
+    def working_bytes(self) -> int:
+        replayed = self.rounds * self.policy_delay * self.batch_size
+        row = 2 * self.env.observations.size + (self.n_steps + 2) * (self.env.actions.size + 4)
+        return super().working_bytes + 4 * (
+            replayed * row + 16 * self.batch_size * sum(self.hidden)
+        )
+
+    def _empty_replay(self) -> Replay:
+        return Replay.empty(
+            self.env.observations,
+            self.env.actions,
+            self.num_envs,
+            self.buffer_size // self.num_envs,
+            self.rollout_length,
+            self.min_time_limit,
+        )
+
+    @classmethod
+    def adapt_defaults(
+        cls, env: Env, params: PyTree, settings: Mapping[str, Any], given: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        fitted = dict(settings)
+
+        def fit(name: str, value: int) -> int:
+            if name not in given and name not in cls.fixed:
+                fitted[name] = value
+            return fitted[name]
+
+        total = settings["total_steps"]
+        # A batch must fit the buffer, and leave a whole one after the warm-up is rounded up.
+        room = (total - given["warmup_steps"] + 1) // 2 if given.get("warmup_steps") else total
+        room = min(room, given.get("buffer_size", room))
+        per_step = _fraction(settings["updates_per_step"])
+        unit = (per_step / settings["policy_delay"]).denominator
+        length = given.get("rollout_length", max(unit, settings["n_steps"]))
+        num_envs = fit("num_envs", max(min(settings["num_envs"], room // length), 1))
+        longest = min(settings["rollout_length"], room // num_envs)
+        length = fit("rollout_length", max(longest // unit, 1) * unit)
+        fit("policy_delay", math.gcd(settings["policy_delay"], int(length * per_step)))
+        batch = num_envs * length
+        fit("warmup_steps", min(settings["warmup_steps"], total // 2 // batch * batch))
+        fit("buffer_size", max(settings["buffer_size"], batch * settings["n_steps"]))
+        limit = min(env.time_limit(params) or math.inf, _LONGEST_MIN_TIME_LIMIT)
+        fit("min_time_limit", math.ceil(limit))
+        return fitted | super().adapt_defaults(env, params, settings, given)
+
+    def check(self) -> None:
+        super().check()
+        if self.rollout_length * _fraction(self.updates_per_step) % self.policy_delay:
+            multiple = f"a multiple of policy_delay={self.policy_delay}"
+            raise ValueError(
+                f"rollout_length × updates_per_step = {self.rollout_length} × "
+                f"{self.updates_per_step} must be {'whole' if self.policy_delay == 1 else multiple}"
+            )
+        if self.warmup_updates * self.batch_steps >= self.planned_steps:
+            raise ValueError(
+                f"warmup_steps={self.warmup_steps} leaves no batch of {self.batch_steps} steps to "
+                f"learn from in total_steps={self.total_steps}"
+            )
+        self._check_buffer()
+
+    def _check_buffer(self) -> None:
+        capacity = self.buffer_size // self.num_envs
+        for name in ("rollout_length", "n_steps"):
+            if capacity < getattr(self, name):
+                raise ValueError(
+                    f"buffer_size={self.buffer_size} is less than num_envs × {name} = "
+                    f"{self.num_envs} × {getattr(self, name)}"
+                )
+        size, there_is = memory.bytes_of(jax.eval_shape(self._empty_replay)), memory.device_bytes()
+        if 2 * size > there_is:
+            raise ValueError(
+                f"buffer_size={self.buffer_size} takes {memory.readable(size)} of memory, and "
+                f"training holds two copies, but the device has {memory.readable(there_is)}; "
+                "lower buffer_size"
+            )
+        if capacity >= replay.MOST_ROWS:
+            raise ValueError(f"buffer_size must be under {replay.MOST_ROWS} for each environment")
+
+
+def _fraction(number: float) -> Fraction:
+    """0.1 is a tenth, though no float is."""
+    return Fraction(number).limit_denominator(1_000_000)
