@@ -3,11 +3,20 @@
 Neither side normalises, anneals its rate or clips. Both take the same environment steps and the
 same gradient steps, in the same order. rejax draws a minibatch without replacement, at a cost that
 grows with the buffer, so the buffers here are small: none is longer than its run.
+
+`python -m benchmarks.off_policy` measures what a larger buffer costs jaxac.
 """
 
+import argparse
+import itertools
 import math
+import statistics
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import jax
 
 _BOTH = {"gamma": 0.99, "learning_rate": 1e-3, "max_grad_norm": math.inf}
 _JAXAC = {
@@ -145,3 +154,65 @@ OFF_POLICY = {
     "td3": TD3("Pendulum-v1", num_envs=4, updates=3_000),
     "td3-seeds": TD3("Pendulum-v1", num_envs=4, updates=1_000, seeds=8, batch_size=64),
 }
+
+
+def _full_buffer(agent: Any, keys: jax.Array) -> Any:
+    """States whose buffers are full, since sampling from one misses the cache most."""
+    import jaxac
+
+    filler = agent.replace(batch_size=1, updates_per_step=agent.policy_delay / agent.rollout_length)
+    updates = agent.buffer_size // agent.batch_steps + 1
+    fill = _over(keys, lambda key: jaxac.advance(filler, jaxac.init(agent, key), updates)[0])
+    return jax.block_until_ready(fill(keys))
+
+
+def _over(keys: jax.Array, function: Callable[[Any], Any]) -> Any:
+    return jax.jit(jax.vmap(function) if keys.ndim else function)
+
+
+def _timer(agent: Any, keys: jax.Array, updates: int) -> Callable[[], float]:
+    """Gives the microseconds in a step of all environments. Each call copies the state once."""
+    import jaxac
+
+    states = _full_buffer(agent, keys)
+    advance = _over(keys, lambda state: jaxac.advance(agent, state, updates)[0])
+    compiled = advance.lower(states).compile()
+
+    def microseconds() -> float:
+        started = time.perf_counter()
+        jax.block_until_ready(compiled(states))
+        return 1e6 * (time.perf_counter() - started) / (updates * agent.rollout_length)
+
+    return microseconds
+
+
+def main() -> None:
+    """Times a step with a full buffer, and with one that is ten times larger."""
+    import jaxac
+
+    parser = argparse.ArgumentParser(description=main.__doc__)
+    parser.add_argument("--buffer-size", type=int, default=100_000, help="the smaller one")
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    sizes = arguments.buffer_size, 10 * arguments.buffer_size
+    key = jax.random.key(0)
+
+    print(f"| Agent | Environment | Seeds | µs at {sizes[0]:,} | µs at {sizes[1]:,} | Ratio |")
+    print("|---|---|---|---|---|---|")
+    cases = (
+        ("dqn", "CartPole-v1", 4000),
+        ("sac", "Pendulum-v1", 600),
+        ("dqn", "Breakout-MinAtar", 1600),
+    )
+    for (name, env, updates), seeds in itertools.product(cases, (1, 4)):
+        keys = key if seeds == 1 else jax.random.split(key, seeds)
+        agents = [getattr(jaxac, name)(env, buffer_size=size) for size in sizes]
+        timers = [_timer(agent, keys, updates // seeds) for agent in agents]
+        in_turns = [[timer() for timer in timers] for _ in range(arguments.repeats)]
+        small, large = map(statistics.median, zip(*in_turns, strict=True))
+        figures = f"{seeds} | {small:.0f} | {large:.0f} | {large / small:.2f}"
+        print(f"| `{name}` | {env} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
