@@ -3,6 +3,7 @@
 Sampling takes noise and not a key, so that a rollout draws all of its noise at once.
 """
 
+import functools
 import math
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -13,6 +14,7 @@ import numpy as np
 from jaxac.types import Array, Key, Scalar
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+_MOST_WRITTEN_OUT = 8
 
 
 class Sampler(Protocol):
@@ -29,14 +31,28 @@ class Categorical(NamedTuple):
         return jax.random.gumbel(key, shape, jnp.float32)
 
     def sample(self, noise: Array) -> Array:
-        return jax.lax.argmax(self.logits + noise, self.logits.ndim - 1, jnp.int32)
+        scores = self.logits + noise
+        count = scores.shape[-1]
+        is_best = scores == _fold(jnp.maximum, scores)[..., None]
+        return _fold(jnp.minimum, jnp.where(is_best, jnp.arange(count, dtype=jnp.int32), count - 1))
 
     def log_prob(self, action: Array) -> Array:
-        return chosen(jax.nn.log_softmax(self.logits), action)
+        return chosen(self.log_probs, action)
 
     def entropy(self) -> Array:
-        log_probs = jax.nn.log_softmax(self.logits)
-        return -(jnp.exp(log_probs) * log_probs).sum(-1)
+        return -_fold(jnp.add, jnp.exp(self.log_probs) * self.log_probs)
+
+    @property
+    def log_probs(self) -> Array:
+        shifted = self.logits - _fold(jnp.maximum, jax.lax.stop_gradient(self.logits))[..., None]
+        return shifted - jnp.log(_fold(jnp.add, jnp.exp(shifted)))[..., None]
+
+
+def _fold(combine: jnp.ufunc, x: Array) -> Array:
+    """Reduces the last axis. Written out, a short one fuses with what is around it."""
+    if x.shape[-1] > _MOST_WRITTEN_OUT:
+        return combine.reduce(x, -1)
+    return functools.reduce(combine, jnp.unstack(x, axis=-1))
 
 
 class Gaussian(NamedTuple):
