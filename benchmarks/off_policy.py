@@ -145,14 +145,14 @@ class TD3(_Replayed):
 
 
 OFF_POLICY = {
-    "dqn": DQN("CartPole-v1", num_envs=8, updates=10_000),
-    "dqn-seeds": DQN("CartPole-v1", num_envs=8, updates=2_000, seeds=8),
-    "pqn": PQN("CartPole-v1", num_envs=16, updates=1_000),
-    "pqn-seeds": PQN("CartPole-v1", num_envs=16, updates=100, seeds=16),
-    "sac": SAC("Pendulum-v1", num_envs=4, updates=4_000),
-    "sac-seeds": SAC("Pendulum-v1", num_envs=4, updates=2_000, seeds=8, batch_size=64),
-    "td3": TD3("Pendulum-v1", num_envs=4, updates=3_000),
-    "td3-seeds": TD3("Pendulum-v1", num_envs=4, updates=1_000, seeds=8, batch_size=64),
+    "dqn": DQN("CartPole-v1", num_envs=8, updates=15_000),
+    "dqn-seeds": DQN("CartPole-v1", num_envs=8, updates=3_000, seeds=8),
+    "pqn": PQN("CartPole-v1", num_envs=16, updates=2_000),
+    "pqn-seeds": PQN("CartPole-v1", num_envs=16, updates=500, seeds=8),
+    "sac": SAC("Pendulum-v1", num_envs=4, updates=7_000),
+    "sac-seeds": SAC("Pendulum-v1", num_envs=4, updates=4_500, seeds=8, batch_size=64),
+    "td3": TD3("Pendulum-v1", num_envs=4, updates=4_000),
+    "td3-seeds": TD3("Pendulum-v1", num_envs=4, updates=2_800, seeds=8, batch_size=64),
 }
 
 

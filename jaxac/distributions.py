@@ -115,13 +115,13 @@ class UniformIf(NamedTuple):
 
 def epsilon_greedy(q: Array, epsilon: Scalar) -> Categorical:
     """Any action with chance ε, and otherwise one of those with the highest value."""
-    is_best = (q == q.max(-1, keepdims=True)).astype(q.dtype)
+    is_best = (q == _fold(jnp.maximum, q)[..., None]).astype(q.dtype)
     # Even at ε = 1, the best action must be the most likely, for greedy acting.
-    greed = jnp.maximum(1 - epsilon, 1e-6) / is_best.sum(-1, keepdims=True)
+    greed = jnp.maximum(1 - epsilon, 1e-6) / _fold(jnp.add, is_best)[..., None]
     return Categorical(jnp.log(epsilon / q.shape[-1] + greed * is_best))
 
 
 def chosen(values: Array, action: Array) -> Array:
     """The entry for `action` along the last axis."""
     # A select differentiates to a select; a gather would need a slow scatter.
-    return jnp.where(action[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(-1)
+    return _fold(jnp.add, jnp.where(action[..., None] == jnp.arange(values.shape[-1]), values, 0.0))

@@ -1,5 +1,7 @@
 """What SAC and TD3 share: an actor, and an ensemble of Q critics that runs as one network."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -28,7 +30,9 @@ class QActorCritic(OffPolicy):
     def q_values(self, params: PyTree, features: Array, action: Array | None = None) -> Array:
         """Along a leading axis, each critic's Q of a continuous action or of all discrete ones."""
         inputs = self._critic_inputs(features, action)
-        q = jax.vmap(lambda critic: self._apply(self._q_outputs, critic, inputs))(params["critic"])
+        # With one shared input, the first product would put the critics last, and need a transpose.
+        inputs = jnp.broadcast_to(inputs, (self.num_critics, *inputs.shape))
+        q = jax.vmap(functools.partial(self._apply, self._q_outputs))(params["critic"], inputs)
         return q if self.is_discrete else q[..., 0]
 
     def q_taken(self, params: PyTree, features: Array, action: Array) -> Array:
