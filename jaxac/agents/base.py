@@ -86,6 +86,12 @@ class Agent(struct.PyTreeNode):
         """The action for one raw observation, ready for the environment, and the next carry."""
         raise NotImplementedError
 
+    def inherit(self, fresh: State, trained: State) -> State:
+        """The first state of a run that starts from the networks of another."""
+        return fresh.replace(
+            params=trained.params, statistics=trained.statistics, targets=trained.targets
+        )
+
     @property
     def num_updates(self) -> int | None:
         """None if that depends on the data. The run then ends with the batch that spends it all."""

@@ -23,10 +23,15 @@ _NETWORKS = ("mlp", "linear", "tabular")
 
 
 class Statistics(NamedTuple):
-    """Each is None where its normalisation is off."""
+    """Moments are None where their normalisation is off."""
 
     observations: Moments | None
     returns: Moments | None
+    # Batches that they had seen before this run began, so that its first does not replace them.
+    inherited: Array
+
+    def batches(self, update: Array) -> Array:
+        return update + self.inherited
 
 
 class Running(NamedTuple):
@@ -127,8 +132,14 @@ class Learner(Agent):
             statistics=Statistics(
                 Moments.unit(features.shape) if self.normalize_observations else None,
                 Moments.unit() if self.normalize_rewards else None,
+                inherited=jnp.float32(0),
             ),
         )
+
+    def inherit(self, fresh: State, trained: State) -> State:
+        seen = trained.statistics.batches(trained.update)
+        statistics = trained.statistics._replace(inherited=seen)
+        return super().inherit(fresh, trained).replace(statistics=statistics)
 
     @functools.partial(jax.jit, static_argnames="greedy")
     def act(
@@ -194,7 +205,7 @@ class Learner(Agent):
             state.envs.discounted_reward, batch.reward, batch.done, self.gamma
         )
         moments = state.statistics.returns.merge(
-            Moments.of(history, self.shards, batch.live), state.update
+            Moments.of(history, self.shards, batch.live), state.statistics.batches(state.update)
         )
         return state.replace(
             envs=state.envs._replace(discounted_reward=latest),
@@ -205,7 +216,7 @@ class Learner(Agent):
         if state.statistics.observations is None:
             return state
         latest = Moments.of(self.env.observations.features(batch.obs), self.shards, batch.live)
-        moments = state.statistics.observations.merge(latest, state.update)
+        moments = state.statistics.observations.merge(latest, state.statistics.batches(state.update))
         return state.replace(statistics=state.statistics._replace(observations=moments))
 
     def _body(self, outputs: int) -> MLP | Linear:

@@ -47,6 +47,15 @@ def make(env: Any, params: PyTree = None) -> Env:
     return adapter
 
 
+def names() -> list[str]:
+    """Every name that `make` takes."""
+    import gymnax
+
+    from jaxac.envs.textbook import TASKS
+
+    return [*gymnax.registered_envs, *TASKS]
+
+
 @functools.cache
 def _by_name(name: str) -> Any:
     """Cached because environments compare by identity: a second one would compile anew."""
@@ -57,7 +66,7 @@ def _by_name(name: str) -> Any:
     if name in TASKS:
         return TASKS[name](name)
     if name not in gymnax.registered_envs:
-        raise ValueError(checks.unknown("environment", name, [*gymnax.registered_envs, *TASKS]))
+        raise ValueError(checks.unknown("environment", name, names()))
     return gymnax.make(name)[0]
 
 
