@@ -1,105 +1,148 @@
 """Times jaxac beside rejax on the same work, on whatever devices are present."""
 
 import argparse
+import contextlib
 import dataclasses
 import importlib.metadata
-import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
+from benchmarks.kernels import Profile
 from benchmarks.sides import SIDES
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.worker import Trainer, Worker
+from benchmarks.workloads import ON_POLICY, WORKLOADS, Workload
 
 _PEER = "rejax"
-_COLUMNS = (
-    "Workload",
-    "Side",
-    "1,000 steps/s",
-    "Range",
-    "Over rejax",
-    "Compile (s)",
-    "Cached (s)",
-    "Peak MB",
-    "Return",
-)
+
+
+@dataclasses.dataclass
+class Result:
+    name: str
+    side: str
+    work: Workload
+    seconds: list[float]
+    over_peer: float
+    compile_seconds: float
+    peak_bytes: int
+    final_return: float
+    devices: str
+    cached_seconds: float | None = None
+    profile: Profile | None = None
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=3, help="cold processes for each side")
-    parser.add_argument("--scale", type=float, default=1.0, help="factor on each run's length")
+    add_arguments(parser, list(ON_POLICY), list(SIDES))
+    parser.add_argument("--cached", action="store_true", help="time a cached compilation too")
     arguments = parser.parse_args()
+    results = (
+        result
+        for name, work in chosen(arguments).items()
+        for result in measure({name: work}, arguments.sides, arguments.repeats, arguments.cached)
+    )
+    for line in table(results):
+        print(line, flush=True)
 
-    _print_row(*_COLUMNS)
-    _print_row(*["---"] * len(_COLUMNS))
-    ratios: dict[str, list[float]] = {side: [] for side in SIDES}
-    for name in arguments.workloads:
-        updates = max(round(WORKLOADS[name].updates * arguments.scale), 1)
-        work = dataclasses.replace(WORKLOADS[name], updates=updates)
-        cold, cached = _measure_in_turns(work, arguments.repeats)
-        for side, runs in cold.items():
-            speeds = [run["steps_per_second"] / 1e3 for run in runs]
-            speed = _median(runs, "steps_per_second")
-            ratios[side].append(speed / _median(cold[_PEER], "steps_per_second"))
-            _print_row(
-                name,
-                side,
-                f"{speed / 1e3:,.0f}",
-                f"{min(speeds):,.0f}–{max(speeds):,.0f}",
-                f"{ratios[side][-1]:.2f}",
-                f"{_median(runs, 'compile_seconds'):.1f}",
-                f"{cached[side]['compile_seconds']:.1f}",
-                f"{_median(runs, 'peak_megabytes'):,.0f}",
-                f"{_median(runs, 'final_return'):.1f}",
+
+def add_arguments(parser: argparse.ArgumentParser, workloads: list[str], sides: list[str]) -> None:
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=workloads)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=sides)
+    parser.add_argument("--repeats", type=int, default=3, help="timed runs of each side")
+    parser.add_argument("--scale", type=float, default=1.0, help="factor on each run's length")
+
+
+def chosen(arguments: argparse.Namespace) -> dict[str, Workload]:
+    def scaled(work: Workload) -> Workload:
+        return dataclasses.replace(work, updates=max(round(work.updates * arguments.scale), 1))
+
+    return {name: scaled(WORKLOADS[name]) for name in arguments.workloads}
+
+
+def measure(
+    works: Mapping[str, Workload],
+    sides: Sequence[str],
+    repeats: int,
+    cached: bool = False,
+    profiled: bool = False,
+) -> Iterator[Result]:
+    """Several `works` compile at the same time. Nothing else runs while one side is timed."""
+    sides = list(dict.fromkeys([_PEER, *sides]))
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+
+        def start(name: str, side: str) -> Worker:
+            cache = str(Path(folder, name, side))
+            return stack.enter_context(Worker(side, works[name], cache))
+
+        workers = {name: {side: start(name, side) for side in sides} for name in works}
+        first = {}
+        for side in sides:
+            calls = {name: workers[name][side].call(Trainer.seconds) for name in works}
+            first[side] = {name: call.result() for name, call in calls.items()}
+
+        turns = {
+            name: [
+                {side: worker.call(Trainer.seconds).result() for side, worker in each.items()}
+                for _ in range(repeats)
+            ]
+            for name, each in workers.items()
+        }
+        facts = {
+            (name, side): [
+                worker.call(method)
+                for method in (Trainer.peak_bytes, Trainer.final_return, Trainer.devices)
+            ]
+            for name, each in workers.items()
+            for side, worker in each.items()
+        }
+        facts = {key: [call.result() for call in calls] for key, calls in facts.items()}
+
+        for (name, side), found in facts.items():
+            work = works[name]
+            warm, peer = (statistics.median(t[s] for t in turns[name]) for s in (side, _PEER))
+            seconds = [turn[side] for turn in turns[name]]
+            result = Result(
+                name, side, work, seconds, peer / warm, first[side][name] - warm, *found
             )
-
-    print()
-    for side in [side for side in SIDES if side != _PEER]:
-        mean, devices = statistics.geometric_mean(ratios[side]), cached[side]["devices"]
-        print(f"{side} on {devices}: {mean:.2f} times rejax in the geometric mean")
-    print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", "rejax")))
-
-
-def _measure_in_turns(work: Workload, repeats: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Each side's runs with an empty compilation cache, and one more with the last one's cache."""
-    cold: dict[str, Any] = {side: [] for side in SIDES}
-    with tempfile.TemporaryDirectory() as folder:
-        for repeat in range(repeats):
-            caches = {side: os.path.join(folder, f"{side} {repeat}") for side in SIDES}
-            for side in SIDES:
-                cold[side].append(_measure(side, work, caches[side]))
-        return cold, {side: _measure(side, work, caches[side]) for side in SIDES}
+            if cached:
+                result.cached_seconds = start(name, side).call(Trainer.seconds).result() - warm
+            if profiled and side != _PEER:
+                result.profile = workers[name][side].call(Trainer.profile).result()
+            yield result
 
 
-def _measure(side: str, work: Workload, cache: str) -> dict[str, Any]:
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks.worker",
-        side,
-        json.dumps(dataclasses.asdict(work)),
-    ]
-    settings = {
-        "JAX_COMPILATION_CACHE_DIR": cache,
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
-    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{side} failed on {work}:\n{done.stderr}")
-    return json.loads(done.stdout.splitlines()[-1])
+def table(results: Iterator[Result] | Sequence[Result]) -> Iterator[str]:
+    """Lines of Markdown, each as soon as its result is known."""
+    seen: list[Result] = []
+    for result in results:
+        cached, steps = result.cached_seconds, result.work.steps_per_seed * result.work.seeds
+        speeds = [steps / seconds / 1e3 for seconds in result.seconds]
+        cells = {
+            "Workload": result.name,
+            "Side": result.side,
+            "1,000 steps/s": f"{statistics.median(speeds):,.1f}",
+            "Range": f"{min(speeds):,.1f}–{max(speeds):,.1f}",
+            "Over rejax": f"{result.over_peer:.2f}",
+            "Compile (s)": f"{result.compile_seconds:.1f}",
+            **({} if cached is None else {"Cached (s)": f"{cached:.1f}"}),
+            "Peak MB": f"{result.peak_bytes / 1e6:,.0f}",
+            "Return": f"{result.final_return:.1f}",
+        }
+        if not seen:
+            yield from map(row, (cells, ["---"] * len(cells)))
+        yield row(cells.values())
+        seen.append(result)
+
+    yield ""
+    for side, devices in {r.side: r.devices for r in seen if r.side != _PEER}.items():
+        mean = statistics.geometric_mean(r.over_peer for r in seen if r.side == side)
+        yield f"{side} on {devices}: {mean:.2f} times rejax in the geometric mean"
+    yield ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", "rejax"))
 
 
-def _median(runs: list[dict[str, Any]], name: str) -> float:
-    return statistics.median(run[name] for run in runs)
-
-
-def _print_row(*cells: str) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
+def row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(cells) + " |"
 
 
 if __name__ == "__main__":

@@ -1,41 +1,69 @@
-"""Measures one side on one workload, in a process of its own, and prints JSON."""
+"""One side of one workload, in a process of its own."""
 
-import json
+import multiprocessing
+import os
 import resource
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any
 
 import jax
 
-from benchmarks.sides import SIDES
+from benchmarks import kernels
+from benchmarks.sides import SIDES, Side
 from benchmarks.workloads import Workload
 
 
-def measure(side: str, work: Workload) -> dict[str, Any]:
-    train, score = SIDES[side](work)
-    seconds = []
-    for _ in range(2):
+class Worker(ProcessPoolExecutor):
+    """Calls methods of a `Trainer` that lives in another process."""
+
+    def __init__(self, side: str, work: Workload, cache: str) -> None:
+        super().__init__(1, multiprocessing.get_context("spawn"), _start, (side, work, cache))
+
+    def call(self, method: Callable[..., Any]) -> Future[Any]:
+        return self.submit(_call, method)
+
+
+class Trainer:
+    def __init__(self, side: Side) -> None:
+        self.side, self.trained = side, None
+
+    def seconds(self) -> float:
+        """Of one whole run. The first one includes compilation."""
+        self.trained = None
         started = time.perf_counter()
-        trained = jax.block_until_ready(train())
-        seconds.append(time.perf_counter() - started)
-    first, warm = seconds
-    device = jax.local_devices()[0]
-    return {
-        "steps_per_second": work.steps_per_seed * work.seeds / warm,
-        "compile_seconds": first - warm,
-        "peak_megabytes": _peak_bytes(device) / 1e6,
-        "final_return": score(trained),
-        "devices": f"{jax.local_device_count()} × {device.device_kind}",
-    }
+        self.trained = jax.block_until_ready(self.side.train())
+        return time.perf_counter() - started
+
+    def final_return(self) -> float:
+        return self.side.score(self.trained)
+
+    def profile(self) -> kernels.Profile:
+        return kernels.profile(self.side.train)
+
+    def peak_bytes(self) -> int:
+        if memory := jax.local_devices()[0].memory_stats():
+            return memory["peak_bytes_in_use"]
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+    def devices(self) -> str:
+        return f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
 
 
-def _peak_bytes(device: Any) -> int:
-    if memory := device.memory_stats():
-        return memory["peak_bytes_in_use"]
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+_trainer: Trainer
 
 
-if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], Workload(**json.loads(sys.argv[2])))))
+def _start(side: str, work: Workload, cache: str) -> None:
+    global _trainer
+    # The sides share a GPU, so none may claim most of its memory.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    _trainer = Trainer(SIDES[side](work))
+
+
+def _call(method: Callable[..., Any]) -> Any:
+    return method(_trainer)

@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxac import checks
+from jaxac import checks, gpu
 from jaxac.agents import Agent, Report, State
 from jaxac.agents.base import MAX_UPDATES
 from jaxac.parallel import varying_like
@@ -26,7 +26,7 @@ def init(agent: Agent, key: Key) -> State:
 
 def advance(agent: Agent, state: State, num_updates: int) -> tuple[State, Metrics]:
     """Trains on from `state`. `num_updates` is static."""
-    agent.check_state(state, "params", "opt_state", "envs", "statistics")
+    agent.check_state(state, "params", "opt_state", "envs", "statistics", "targets", "replay")
     return _advance(agent, state, checks.count("num_updates", num_updates))
 
 
@@ -55,7 +55,12 @@ def run(
     agent: Agent, state: State, records: Records, num_updates: int | Array
 ) -> tuple[State, Records]:
     """Adds updates to a run and its records. With a traced number, all lengths share a program."""
+    return gpu.tuned(functools.partial(_run, num_updates=num_updates), agent, state, records)
 
+
+def _run(
+    agent: Agent, state: State, records: Records, num_updates: int | Array
+) -> tuple[State, Records]:
     def body(carry: tuple[State, Records]) -> tuple[State, Records]:
         before, records = carry
         state, report = _update(agent, before)

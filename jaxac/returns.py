@@ -4,6 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxac import gpu
 from jaxac.types import Array, Scalar
 
 
@@ -24,13 +25,7 @@ def discounted_sum(terms: Array, done: Array, discount: Scalar) -> Array:
     Of TD errors and with the discount γλ, this is GAE(λ) (Schulman et al., 2016).
     """
     chex.assert_equal_shape([terms, done])
-
-    def step(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        term, ended = now
-        total = term + discount * jnp.where(ended, 0.0, later)
-        return total, total
-
-    return jax.lax.scan(step, jnp.zeros_like(terms[0]), (terms, done), reverse=True)[1]
+    return _accumulated(terms, jnp.where(done, 0.0, discount), reverse=True)
 
 
 def discounted_history(
@@ -41,10 +36,21 @@ def discounted_history(
     Returns the `before` of the next call, and every R_t.
     """
     chex.assert_equal_shape([reward, done])
+    decay = jnp.where(jnp.roll(done, 1, 0), 0.0, gamma)
+    history = _accumulated(reward.at[0].add(gamma * before), decay)
+    return jnp.where(done[-1], 0.0, history[-1]), history
 
-    def step(earlier: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        reward, ended = now
-        total = reward + gamma * earlier
-        return jnp.where(ended, 0.0, total), total
 
-    return jax.lax.scan(step, before, (reward, done))
+def _accumulated(terms: Array, decay: Array, reverse: bool = False) -> Array:
+    """y_t = x_t + decay_t · y_{t−1}, from y = 0. `reverse` makes time run backwards."""
+
+    def step(before: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = now[0] + now[1] * before
+        return total, total
+
+    def both(first: tuple[Array, Array], then: tuple[Array, Array]) -> tuple[Array, Array]:
+        return step(first[0], then)[0], first[1] * then[1]
+
+    if gpu.is_target():
+        return jax.lax.associative_scan(both, (terms, decay), reverse)[0]
+    return jax.lax.scan(step, jnp.zeros_like(terms[0]), (terms, decay), reverse=reverse)[1]

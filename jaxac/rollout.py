@@ -1,15 +1,20 @@
 """Steps a batch of environments under a policy, and starts new episodes as old ones end."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
+from jaxac import gpu, memory, starts
 from jaxac.distributions import Categorical, Distribution, Gaussian
 from jaxac.envs import Env, Start, Timestep
 from jaxac.envs.spaces import Discrete
+from jaxac.gpu import packing, point_updates
 from jaxac.parallel import anywhere, varying_like
+from jaxac.starts import Supply
 from jaxac.types import Array, Key, Metrics, PyTree
 
 # From a batch of raw observations.
@@ -49,14 +54,6 @@ class Episodes(NamedTuple):
     totals: Metrics
 
 
-class _Spares(NamedTuple):
-    """The start of each environment's next episode, drawn ahead of need."""
-
-    start: Start
-    used: Array  # how many each environment has taken in this rollout
-    ready: Array
-
-
 def start(env: Env, params: PyTree, key: Key, num_envs: int) -> Envs:
     return Envs(
         now=jax.vmap(env.reset, (0, None))(jax.random.split(key, num_envs), params),
@@ -89,7 +86,8 @@ def step(
     distribution = policy(now.obs)
     sample = distribution.sample(noise)
     action = jax.vmap(env.to_action, (0, None))(sample, params)
-    result = jax.vmap(env.step, (0, 0, 0, None))(keys, now.state, action, params)
+    env_step = point_updates.as_selects(env.step) if gpu.is_target() else env.step
+    result = jax.vmap(env_step, (0, 0, 0, None))(keys, now.state, action, params)
     ends = result.terminated, result.truncated
     return Rollout(now.obs, distribution, sample, result.reward, result.obs, *ends), result
 
@@ -106,12 +104,15 @@ def collect(
     """`length` steps of every environment."""
     reset_keys, randomness = draw(env, key, envs.identity, length)
 
-    def advance(carry: tuple[Envs, _Spares], randomness: tuple[Array, Key]) -> PyTree:
-        envs, spares = carry
+    def reset(key: Key) -> Start:
+        return env.reset(key, params)
+
+    def advance(supply: Supply, carry: tuple[Envs, PyTree], randomness: PyTree) -> PyTree:
+        envs, stock = carry
         transition, result = step(env, params, policy, envs.now, *randomness)
         now = result.restart
         if now is None:
-            fresh, spares = _take_spares(env, params, reset_keys, spares, result.done)
+            fresh, stock = supply.take(stock, result.done)
             now = where(result.done, fresh, Start(result.obs, result.state))
 
         so_far = {
@@ -119,14 +120,28 @@ def collect(
             "episode_length": envs.episode_length + 1,
         }
         going_on = {name: jnp.where(result.done, 0, value) for name, value in so_far.items()}
-        carry = envs._replace(now=now, **going_on), spares
+        carry = envs._replace(now=now, **going_on), stock
         return varying_like(carry), (transition, so_far | entries(result, info_metrics))
 
-    unused = jnp.zeros_like(envs.identity)
-    no_spares = _Spares(envs.now, used=unused, ready=unused > 0)
-    (envs, _), (rollout, so_far) = jax.lax.scan(advance, (envs, no_spares), randomness)
-    ended = rollout.done.sum(dtype=jnp.float32)
-    return envs, rollout, Episodes(ended, totals_at_ends(rollout, so_far))
+    def run(scan: Callable[..., PyTree], supply: Supply) -> tuple[Envs, Rollout, Episodes]:
+        first = envs, supply.stock
+        (last, _), (rollout, so_far) = scan(functools.partial(advance, supply), first, randomness)
+        ended = rollout.done.sum(dtype=jnp.float32)
+        return last, rollout, Episodes(ended, totals_at_ends(rollout, so_far))
+
+    if gpu.has_kernels() and length > 1:
+        from jaxac.gpu import rollout_kernel
+
+        with contextlib.suppress(rollout_kernel.Unsupported):
+            return run(rollout_kernel.scan, starts.at_every_step(reset, reset_keys))
+    # Where the state is far larger than the observation, resets are likely to be costly too.
+    start_bytes = memory.bytes_of(envs.now) / len(reset_keys)
+    if gpu.is_target() and start_bytes <= 8 * env.observations.size + 256:
+        scan = functools.partial(packing.scan, num_envs=len(reset_keys))
+        return run(
+            scan if length > 1 else jax.lax.scan, starts.in_advance(reset, reset_keys, length)
+        )
+    return run(jax.lax.scan, starts.when_needed(reset, reset_keys, envs.now))
 
 
 def entries(result: Timestep, names: tuple[str, ...]) -> Metrics:
@@ -135,25 +150,6 @@ def entries(result: Timestep, names: tuple[str, ...]) -> Metrics:
 
 def totals_at_ends(rollout: Rollout, series: Metrics) -> Metrics:
     return jax.tree.map(lambda x: jnp.where(rollout.done, x, 0).sum(dtype=jnp.float32), series)
-
-
-def _take_spares(
-    env: Env, params: PyTree, keys: Key, spares: _Spares, done: Array
-) -> tuple[Start, _Spares]:
-    """A start of its own for each episode, with a reset only when some environment has none left.
-
-    A start depends on the environment and on how many it has used, not on when it is drawn.
-    """
-
-    def redraw() -> tuple[Start, Array]:
-        start_keys = jax.vmap(jax.random.fold_in)(keys, spares.used)
-        starts = jax.vmap(env.reset, (0, None))(start_keys, params)
-        return varying_like((starts, jnp.ones_like(done)), spares)
-
-    starts, ready = jax.lax.cond(
-        anywhere(done & ~spares.ready), redraw, lambda: (spares.start, spares.ready)
-    )
-    return starts, _Spares(starts, spares.used + done, ready & ~done)
 
 
 def where(mask: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
@@ -167,7 +163,7 @@ def next_values(critic: Callable[[Array], Array], rollout: Rollout, values: Arra
     each environment's first truncated one, unless some environment was truncated twice.
     """
     length, num_envs = values.shape
-    if length <= 2:
+    if length <= 2 or gpu.is_target():
         return critic(rollout.next_obs)
     cut_short = (rollout.truncated & ~rollout.terminated)[:-1]
 

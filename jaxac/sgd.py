@@ -10,7 +10,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from jaxac import slices
-from jaxac.parallel import mean_over_shards, zeros_unless
+from jaxac.parallel import mean_over_shards, zeros_like_result, zeros_unless
 from jaxac.shuffle import permutations
 from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
@@ -59,7 +59,7 @@ def descend(
     def gradient_of(flat: Array, obs: Array, packed: Array) -> tuple[Array, Metrics]:
         def mean_loss(flat: Array) -> tuple[Array, Metrics]:
             losses, metrics = loss(unflatten(flat), obs, jax.vmap(unpack)(packed))
-            return losses.mean(), {k: v.mean(dtype=jnp.float32) for k, v in metrics.items()}
+            return losses.mean(), means(metrics)
 
         return jax.grad(mean_loss, has_aux=True)(flat)
 
@@ -90,14 +90,30 @@ def descend(
         old = carry, jax.tree.map(jnp.zeros_like, new[1])
         return jax.tree.map(functools.partial(jnp.where, is_used), new, old)
 
+    def step_and_add(carry: tuple[_Carry, Metrics], rows: Array | None) -> tuple[PyTree, None]:
+        learned, metrics = body(carry[0], rows)
+        return (learned, carry[1] + ravel_pytree(metrics)[0]), None
+
     body: Callable[..., tuple[_Carry, Metrics]] = step
     steps_taken: Array | int = schedule.steps
     if schedule.rows is not None and schedule.used_rows is not None:
         body, steps_taken = step_if_used, (schedule.rows[:, 0] < schedule.used_rows).sum()
-    (flat, opt_state), metrics = jax.lax.scan(
-        body, (flat, opt_state), schedule.rows, schedule.steps
+    first_rows = None if schedule.rows is None else schedule.rows[0]
+    body = jax.jit(body)
+    zeros, name = ravel_pytree(zeros_like_result(body, (flat, opt_state), first_rows)[1])
+    ((flat, opt_state), totals), _ = jax.lax.scan(
+        step_and_add, ((flat, opt_state), zeros), schedule.rows, schedule.steps
     )
-    return unflatten(flat), opt_state, jax.tree.map(lambda x: x.sum() / steps_taken, metrics)
+    return unflatten(flat), opt_state, name(totals / steps_taken)
+
+
+def means(metrics: Metrics) -> Metrics:
+    """Each metric's mean over samples, in one kernel."""
+    if not metrics:
+        return {}
+    return dict(
+        zip(metrics, jnp.stack([*metrics.values()], dtype=jnp.float32).mean(1), strict=True)
+    )
 
 
 def apply_gradient(

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from jaxac import gpu
 from jaxac.parallel import varying_like
 from jaxac.types import Array, Key
 
@@ -26,7 +27,7 @@ def permutations(key: Key, count: int, size: int) -> Array:
     bits = jax.random.bits(key, (_ROUNDS, 2, count, 1), jnp.uint32)
     bits = bits.at[:, 0].set(bits[:, 0] % modulus)
     identity = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size))
-    return jax.lax.scan(swap_or_not, varying_like(identity, key), bits)[0]
+    return jax.lax.scan(swap_or_not, varying_like(identity, key), bits, unroll=gpu.is_target())[0]
 
 
 def _coin(x: Array) -> Array:

@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import jax
@@ -19,3 +20,16 @@ def free_compiled_programs():
     """Each takes about 1,000 of the 65,530 memory maps that Linux allows a process."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture
+def as_on_gpu():
+    """A context in which code is traced for a GPU. Without one, kernels are interpreted."""
+    from jaxac.gpu import tactics, tiles
+
+    @contextlib.contextmanager
+    def context():
+        with tactics.targeting(True), tiles.interpreting(not tactics.is_present()):
+            yield
+
+    return context

@@ -3,12 +3,17 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from flax import struct
 from gymnax.environments import environment, spaces
 
 import jaxac
 from jaxac.envs.textbook import TabularMDP
+from jaxac.gpu import tactics
 
+ON_GPU = tactics.is_present()
+# Of a kernel beside plain code. A GPU multiplies in TensorFloat-32, with ten bits of each operand.
+KERNEL_TOLERANCE = 1e-2 if ON_GPU else 1e-4
 RAW = {"normalize_observations": False, "normalize_rewards": False}
 
 
@@ -159,3 +164,21 @@ def random_mdp(seed):
     random = np.random.default_rng(seed)
     transitions, rewards = random.dirichlet(np.ones(4), (4, 2)), 1 + random.normal(size=(4, 2, 4))
     return TabularMDP(transitions, rewards, [0.5, 0.3, 0.2, 0], [3], max_steps_in_episode=6)
+
+
+def assert_near_in_norm(actual, expected, tolerance):
+    def compare(path, a, b):
+        error = np.linalg.norm(np.subtract(a, b, dtype=float))
+        assert error <= tolerance * np.linalg.norm(b.astype(float)), jax.tree_util.keystr(path)
+
+    jax.tree.map_with_path(compare, as_numpy(actual), as_numpy(expected))
+
+
+def on_cpu(function, *args):
+    with jax.default_device(jax.devices("cpu")[0]):
+        return function(*jax.device_put(args, jax.devices("cpu")[0]))
+
+
+def gpu_only(*values):
+    """A case that is too slow to interpret."""
+    return pytest.param(*values, marks=pytest.mark.skipif(not ON_GPU, reason="needs a GPU"))

@@ -66,16 +66,7 @@ class OnPolicy(ActorCritic):
         return self.track_observations(state, batch), Report(episodes, metrics, steps)
 
     def collect(self, state: State, key: Key) -> tuple[State, rollout.Rollout, rollout.Episodes]:
-        running, batch, episodes = rollout.collect(
-            self.env,
-            self.env_params,
-            self.behaviour(state),
-            state.envs.episodes,
-            key,
-            self.rollout_length,
-            self.info_metrics,
-        )
-        return state.replace(envs=state.envs._replace(episodes=running)), batch, episodes
+        return self.roll_out(state, self.behaviour(state), key, self.rollout_length)
 
     def learn(self, state: State, batch: rollout.Rollout, key: Key) -> tuple[State, Metrics]:
         samples, critic_metrics = self.samples(state, batch)

@@ -1,18 +1,29 @@
 """A dense layer's matrix product, with a weight gradient that is fast on a CPU."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from jaxac.types import Array
 
 
-@jax.custom_jvp
-def matmul(x: Array, weights: Array) -> Array:
+def matmul(x: Array, weights: Array, dtype: Any = jnp.float32) -> Array:
     """`x @ weights`, for rows `x`."""
+    return _matmul(x, weights) if dtype == jnp.float32 else product(x, weights, dtype)
+
+
+def product(a: Array, b: Array, dtype: Any) -> Array:
+    """Of operands rounded to `dtype`, summed in float32."""
+    return jax.lax.dot(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+
+
+@jax.custom_jvp
+def _matmul(x: Array, weights: Array) -> Array:
     return x @ weights
 
 
-@matmul.defjvp
+@_matmul.defjvp
 def _matmul_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     (x, weights), (dx, dweights) = primals, tangents
     by_weights = jax.lax.platform_dependent(x, dweights, cpu=_transposed_first, default=jnp.matmul)

@@ -3,11 +3,14 @@
 import functools
 import itertools
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxac import gpu
 from jaxac.networks.matmul import matmul
 from jaxac.types import Array, Key, PyTree
 
@@ -30,17 +33,37 @@ class MLP(nn.Module):
     activation: str
     outputs: int
     layer_norm: bool = False
+    dtype: Any = jnp.float32  # of the operands of matrix products
 
     @nn.compact
     def __call__(self, features: Array) -> Array:
         widths = (features.shape[-1], *self.hidden, self.outputs)
-        *hidden, last = self.param("layers", _initial_layers, widths)
+        layers = self.param("layers", _initial_layers, widths)
         rows = features.reshape(-1, widths[0])
-        for layer in hidden:
-            rows = matmul(rows, layer["kernel"]) + layer["bias"]
-            rows = ACTIVATIONS[self.activation](_normalized(rows) if self.layer_norm else rows)
-        rows = matmul(rows, last["kernel"]) + last["bias"]
+        if gpu.has_kernels() and (fused := self._fused(widths, layers, rows)) is not None:
+            return fused.reshape(*features.shape[:-1], self.outputs)
+        activate = _Activation(ACTIVATIONS[self.activation], self.layer_norm)
+        for layer in layers:
+            rows = matmul(rows, layer["kernel"], self.dtype) + layer["bias"]
+            rows = rows if layer is layers[-1] else activate(rows)
         return rows.reshape(*features.shape[:-1], self.outputs)
+
+    def _fused(self, widths: tuple[int, ...], layers: list[PyTree], rows: Array) -> Array | None:
+        from jaxac.gpu import fused_mlp
+
+        if not fused_mlp.fits(widths, rows, needs_whole_tiles=self.layer_norm):
+            return None
+        function = fused_mlp.tanh if self.activation == "tanh" else ACTIVATIONS[self.activation]
+        arithmetic = fused_mlp.Arithmetic(_Activation(function, self.layer_norm), self.dtype)
+        return fused_mlp.apply(arithmetic, [fused_mlp.Layer(**layer) for layer in layers], rows)
+
+
+class _Activation(NamedTuple):
+    function: Callable[[Array], Array]
+    layer_norm: bool
+
+    def __call__(self, rows: Array) -> Array:
+        return self.function(_normalized(rows) if self.layer_norm else rows)
 
 
 def _normalized(rows: Array) -> Array:
