@@ -18,7 +18,7 @@ from typing import Any
 
 import jax
 
-_BOTH = {"gamma": 0.99, "learning_rate": 1e-3, "max_grad_norm": math.inf}
+_BOTH = {"gamma": 0.95, "learning_rate": 2e-3, "max_grad_norm": math.inf}
 _JAXAC = {
     "hidden": (64, 64),
     "activation": "relu",
