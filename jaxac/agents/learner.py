@@ -216,7 +216,9 @@ class Learner(Agent):
         if state.statistics.observations is None:
             return state
         latest = Moments.of(self.env.observations.features(batch.obs), self.shards, batch.live)
-        moments = state.statistics.observations.merge(latest, state.statistics.batches(state.update))
+        moments = state.statistics.observations.merge(
+            latest, state.statistics.batches(state.update)
+        )
         return state.replace(statistics=state.statistics._replace(observations=moments))
 
     def _body(self, outputs: int) -> MLP | Linear:

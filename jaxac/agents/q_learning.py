@@ -13,6 +13,7 @@ from jaxac.agents.off_policy import OffPolicy
 from jaxac.agents.on_policy import OnPolicy, Sample
 from jaxac.agents.settings import static, traced
 from jaxac.distributions import Categorical, chosen, epsilon_greedy
+from jaxac.envs import Env
 from jaxac.envs.spaces import Discrete
 from jaxac.types import Array, Key, Metrics, PyTree
 
@@ -94,6 +95,14 @@ class DQN(QLearning, OffPolicy):
         before = (state.update - self.warmup_updates) % period * (self.rounds % period)
         return jnp.where((before + jnp.arange(1, self.rounds + 1)) % period == 0, self.tau, 0)
 
+    @classmethod
+    def adapt_defaults(
+        cls, env: Env, params: PyTree, settings: Mapping[str, Any], given: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        adapted = super().adapt_defaults(env, params, settings, given)
+        is_copied = settings["target_period"] > 1 and "tau" not in given
+        return adapted | {"tau": 1.0} if is_copied else adapted
+
 
 class PQN(QLearning, OnPolicy):
     """Parallelised Q-network (Gallici et al., 2025).
@@ -122,3 +131,7 @@ class PQN(QLearning, OnPolicy):
         q = chosen(self.q_values(params, self.features(state, obs)), sample.action)
         loss = losses.squared_error(q, sample.target)
         return loss, {"value_loss": loss}
+
+    @property
+    def flops_per_sample(self) -> int:
+        return super().flops_per_sample // 2

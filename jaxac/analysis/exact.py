@@ -24,8 +24,16 @@ def is_tabular(agent: ActorCritic) -> bool:
     return follows_its_arrays(agent.env.source)
 
 
+def check_actor(agent: ActorCritic) -> None:
+    if not (isinstance(agent, ActorCritic) and agent.has_actor):
+        raise TypeError(
+            f"policy gradients need an on-policy agent with an actor, not {type(agent).__name__}"
+        )
+
+
 def solve_exactly(agent: ActorCritic, state: State) -> Solution:
     """Evaluates the policy of `state` on the agent's `TabularMDP`, with no sampling."""
+    check_actor(agent)
     if not is_tabular(agent):
         raise TypeError(f"only a plain TabularMDP can be solved exactly, not {agent.env.name}")
     agent.check_state(state, "params")

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxac import checks, episodes, estimators, returns
 from jaxac.agents import State
 from jaxac.agents.actor_critic import ActorCritic
-from jaxac.analysis.exact import is_tabular, solve_exactly
+from jaxac.analysis.exact import check_actor, is_tabular, solve_exactly
 from jaxac.envs.spaces import Discrete
 from jaxac.rollout import Rollout
 from jaxac.slices import largest_divisor
@@ -59,6 +59,7 @@ def probe_gradients(
     spread between batches. Estimators that need V use `values`, a table by `Discrete` observation,
     or else the agent's critic; without either, they are left out. Rewards are in raw units.
     """
+    check_actor(agent)
     agent.check_state(state, "params")
     checks.tuple_of(checks.fraction)("gae_lambdas", gae_lambdas)
     if max_episode_steps is None:
