@@ -16,8 +16,6 @@ from jaxac.types import Array, Key, Scalar
 
 # How a step ended. Any number above these is the row of its final observation.
 _GOES_ON, _TERMINATED = -1, -2
-# Rows are numbered in int32, and rows of final observations in float32 too.
-MOST_ROWS, _MOST_FINAL_ROWS = 2**30, 2**24
 
 
 class Transitions(NamedTuple):
@@ -53,7 +51,7 @@ class Replay(NamedTuple):
     ) -> Self:
         """Room for `capacity` steps of each environment, added `rollout_length` at a time."""
         finals = max(math.ceil(capacity / min_time_limit), rollout_length) + 1
-        finals, rows = min(finals, _MOST_FINAL_ROWS), capacity + 1
+        rows = capacity + 1
         return cls(
             obs=jnp.zeros((finals + rows, num_envs, *observations.shape), observations.dtype),
             steps=jnp.zeros((rows, num_envs, 2 + math.prod(actions.shape)), jnp.float32),
@@ -63,6 +61,11 @@ class Replay(NamedTuple):
             final_written=jnp.zeros((finals, num_envs), jnp.uint32),
             size=jnp.int32(0),
         )
+
+    @property
+    def can_number_rows(self) -> bool:
+        """Rows are numbered in int32, and those of final observations in float32 too."""
+        return len(self.steps) <= 2**30 and len(self.final_written) <= 2**24
 
     def add(self, batch: Rollout, terminated: Array) -> "Replay":
         """Overwrites the oldest steps. Nothing is read before it is written, or XLA would copy."""

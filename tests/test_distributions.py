@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.stats
 
-from jaxac.distributions import Categorical, Gaussian
+from jaxac.distributions import Categorical, Gaussian, SquashedGaussian, epsilon_greedy
 
 KEY = jax.random.key(0)
 
@@ -32,3 +32,28 @@ def test_gaussian_matches_scipy():
     np.testing.assert_allclose(policy.entropy(), oracle.entropy(), rtol=1e-5)
     samples = policy.sample(policy.noise(KEY, (20_000, 2)))
     assert scipy.stats.kstest(((samples - mean) / std).ravel(), "norm").pvalue > 1e-3
+
+
+def test_a_squashed_gaussian_matches_a_change_of_variables():
+    mean, std, noise = np.array([0.3, -1]), np.array([0.5, 2]), np.array([1.0, 0.2])
+    policy = SquashedGaussian(Gaussian(jnp.array(mean), jnp.log(std)))
+    action = np.asarray(policy.sample(noise), float)
+    density = scipy.stats.norm(mean, std).pdf(np.arctanh(action)) / (1 - action**2)
+    np.testing.assert_allclose(policy.log_prob_of_sample(noise), np.log(density).sum(), rtol=1e-5)
+
+
+def test_a_saturated_squashed_gaussian_has_the_right_density_and_finite_gradients():
+    def log_prob(gaussian):
+        return SquashedGaussian(gaussian).log_prob_of_sample(jnp.zeros(1))
+
+    for sign in (1, -1):
+        gaussian = Gaussian(jnp.array([20.0 * sign]), jnp.zeros(1))
+        np.testing.assert_allclose(log_prob(gaussian), 37.695, atol=1e-3)
+        np.testing.assert_allclose(jax.grad(log_prob)(gaussian), [[2 * sign], [-1]])
+
+
+def test_epsilon_greedy_shares_ties_and_keeps_the_best_action_most_likely():
+    q = jnp.array([1.0, 3, 3, 0])
+    chances = jax.nn.softmax(epsilon_greedy(q, 0.2).logits)
+    np.testing.assert_allclose(chances, [0.05, 0.45, 0.45, 0.05], rtol=1e-5)
+    assert [epsilon_greedy(q, epsilon).sample(0) for epsilon in (0, 1)] == [1, 1]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxac import checks, losses, memory, replay, rollout
+from jaxac import checks, losses, memory, rollout
 from jaxac.agents.base import Report, State
 from jaxac.agents.learner import Learner
 from jaxac.agents.settings import AUTO, static, traced
@@ -201,7 +201,7 @@ class OffPolicy(Learner):
         room = min(room, given.get("buffer_size", room))
         per_step = _fraction(settings["updates_per_step"])
         unit = (per_step / settings["policy_delay"]).denominator
-        length = given.get("rollout_length", max(unit, settings["n_steps"]))
+        length = max(given.get("rollout_length", unit), settings["n_steps"])
         num_envs = fit("num_envs", max(min(settings["num_envs"], room // length), 1))
         longest = min(settings["rollout_length"], room // num_envs)
         length = fit("rollout_length", max(longest // unit, 1) * unit)
@@ -236,15 +236,19 @@ class OffPolicy(Learner):
                     f"buffer_size={self.buffer_size} is less than num_envs × {name} = "
                     f"{self.num_envs} × {getattr(self, name)}"
                 )
-        size, there_is = memory.bytes_of(jax.eval_shape(self._empty_replay)), memory.device_bytes()
+        replay = jax.eval_shape(self._empty_replay)
+        size, there_is = memory.bytes_of(replay), memory.device_bytes()
         if 2 * size > there_is:
             raise ValueError(
                 f"buffer_size={self.buffer_size} takes {memory.readable(size)} of memory, and "
                 f"training holds two copies, but the device has {memory.readable(there_is)}; "
                 "lower buffer_size"
             )
-        if capacity >= replay.MOST_ROWS:
-            raise ValueError(f"buffer_size must be under {replay.MOST_ROWS} for each environment")
+        if not replay.can_number_rows:
+            raise ValueError(
+                f"buffer_size={self.buffer_size} is too many steps for each of "
+                f"num_envs={self.num_envs}; use more environments"
+            )
 
 
 def _fraction(number: float) -> Fraction:

@@ -1,9 +1,10 @@
 """Faults that RL libraries ship, ruled out for every agent by the same tests.
 
-Tests vary only traced settings, so each agent compiles the loop and a sweep once.
+Tests vary only traced settings, so each agent compiles its loop once.
 """
 
 import functools
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from gymnax.environments import environment, spaces
 import jaxac
 from jaxac import loop, memory
 from jaxac.agents import AGENTS
+from jaxac.rollout import Rollout
 from jaxac.step_count import StepCount
 from tests.probes import State, assert_same_bits, pick
 
@@ -84,15 +86,23 @@ class House(environment.Environment):
 
 
 @jax.jit
-def advance(agent, state, updates):
-    """The loop of `train` and `fit`. Its length is traced, so that all tests share it."""
+@functools.partial(jax.vmap, in_axes=(0, 0, None))
+def advance_both(agent, state, updates):
     records = loop.empty_records(agent, state, agent.num_updates)
     state, records = loop.run(agent, state, records, updates)
     return state, records.metrics()
 
 
-def train(agent):
-    return advance(agent, jaxac.init(agent, KEY), agent.num_updates or NEVER)
+def advance(agent, state, updates, neighbour=None):
+    """The loop as a sweep runs it, beside a neighbour, and with a traced length."""
+    both = jax.tree.map(
+        lambda *leaves: jnp.stack(leaves), (agent, state), (neighbour or agent, state)
+    )
+    return pick(advance_both(*both, updates), 0)
+
+
+def train(agent, neighbour=None):
+    return advance(agent, jaxac.init(agent, KEY), agent.num_updates or NEVER, neighbour)
 
 
 def assert_independent(metrics, name):
@@ -106,7 +116,7 @@ def assert_independent(metrics, name):
 class EveryAgent:
     name: str
     discrete = False
-    settings = ()
+    settings: ClassVar = {}
     bootstraps = True
 
     @pytest.fixture(scope="class")
@@ -130,7 +140,7 @@ class EveryAgent:
                 "product",
                 "outside",
             ],
-            **dict(cls.settings),
+            **cls.settings,
         )
         jax.clear_caches()
 
@@ -155,9 +165,10 @@ class EveryAgent:
         state, _ = train(agent.replace(env_params=ends))
         self.assert_values(agent, state, bootstrapped=False)
 
-    def test_a_finite_horizon_task_is_known_as_one(self):
+    def test_a_finite_horizon_task_ends_at_its_time_limit(self):
         env = "DiscountingChain-bsuite" if self.discrete else "PointRobot-misc"
-        assert AGENTS[self.name].create(env).finite_horizon
+        cut_short = Rollout(*[None] * 5, terminated=np.False_, truncated=np.True_)
+        assert AGENTS[self.name].create(env).ends_task(cut_short)
 
     def test_starts_and_exploration_are_independent_even_in_one_step_episodes(self, agent):
         _, metrics = train(agent.replace(env_params=ONE_STEP, **self.frozen(agent)))
@@ -250,7 +261,7 @@ class EveryAgent:
             with pytest.raises(TypeError, match=f"setting '{name}'"):
                 agent.replace(**{name: 1})
 
-    def test_stopping_to_evaluate_and_resuming_from_the_host_changes_no_bit(self, agent):
+    def test_taking_a_run_out_to_evaluate_it_and_resuming_changes_no_bit(self, agent):
         state, updates = jaxac.init(agent, KEY), 0
         for more in (1, 7, 30):
             state, updates = advance(agent, state, more)[0], updates + more
@@ -258,29 +269,10 @@ class EveryAgent:
             state = jax.device_put(jax.device_get(state))
         assert_same_bits(state, advance(agent, jaxac.init(agent, KEY), updates)[0])
 
-    def swept(self, agent, neighbour, progress=False):
-        """Two runs under one `vmap`. To save a compilation, they have a finite horizon."""
-        if self.bootstraps:
-            agent = agent.replace(finite_horizon=True)
-        params = [ONE_STEP, ONE_STEP | neighbour]
-        devices = jax.devices()[:1]
-        return jaxac.sweep(agent, KEY, env_params=params, progress=progress, devices=devices)
-
-    def test_a_finite_horizon_has_no_future(self, agent):
-        self.assert_values(agent, pick(self.swept(agent, {}).states, 0, 0), bootstrapped=False)
-
-    def test_a_nan_in_a_sweep_is_named_and_leaves_the_other_run_alone(self, agent, capsys):
-        with pytest.warns(RuntimeWarning, match=r"1 of 2 runs[^$]*nan}, seed 0: in update 1"):
-            runs = self.swept(agent, {"hall_reward": np.nan}, progress=True)
-        assert capsys.readouterr().err.count("\n") == 1  # one bar for both
-        assert_same_bits(pick(runs.states, 0, 0), pick(self.swept(agent, {}).states, 0, 0))
-
-    def test_a_run_taken_out_of_a_sweep_trains_on(self, agent):
-        before = pick(self.swept(agent, {}).states, 1, 0)
-        state = self.further(agent, before)
-        assert state.update == before.update + 20
-        assert state.diverged_at == 0
-        assert optax.tree.norm(optax.tree.sub(state.params, before.params)) > 0
+    def test_a_nan_is_dated_and_leaves_other_runs_alone(self, agent):
+        faulty = agent.replace(env_params={"hall_reward": np.nan})
+        assert train(faulty, neighbour=agent)[0].diverged_at == 1
+        assert_same_bits(train(agent, neighbour=faulty), train(agent))
 
 
 class TestPPO(EveryAgent):
