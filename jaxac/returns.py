@@ -37,7 +37,7 @@ def discounted_history(
     """
     chex.assert_equal_shape([reward, done])
     decay = jnp.where(jnp.roll(done, 1, 0), 0.0, gamma)
-    history = _accumulated(reward.at[0].add(gamma * before), decay)
+    history = _accumulated(jnp.asarray(reward).at[0].add(gamma * before), decay)
     return jnp.where(done[-1], 0.0, history[-1]), history
 
 

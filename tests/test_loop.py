@@ -9,6 +9,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxac
 from jaxac.agents import AGENTS
+from jaxac.envs.spaces import Box
 from jaxac.step_count import StepCount
 from tests.probes import AIM, FAULTY, assert_close, assert_same_bits, pick, tiny
 
@@ -129,7 +130,9 @@ def test_a_change_of_traced_numbers_compiles_nothing(caplog):
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_lowers_for_accelerators_without_host_calls_or_cpu_tactics(name, platform):
-    agent = AGENTS[name].create("Pendulum-v1", num_envs=4096)
+    agent = AGENTS[name].create(
+        "Pendulum-v1" if Box in AGENTS[name].action_spaces else "CartPole-v1", num_envs=4096
+    )
     text = jax.jit(jaxac.train).trace(agent, KEY).lower(lowering_platforms=(platform,)).as_text()
     assert "dot_general" in text
     for unwanted in ("callback", "infeed", "outfeed", "lapack", "optimization_barrier", "<512x64x"):

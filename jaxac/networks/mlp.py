@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from jaxac import gpu
 from jaxac.networks.matmul import matmul
+from jaxac.networks.orthogonal import orthonormal
 from jaxac.types import Array, Key, PyTree
 
 ACTIVATIONS = {
@@ -86,18 +87,7 @@ def _initial_layers(key: Key, widths: tuple[int, ...]) -> list[PyTree]:
     scales = [_HIDDEN_SCALES] * (len(shapes) - 1) + [_OUTPUT_SCALES]
     layers = []
     for (inputs, outputs), draw, (gain, bias_deviation) in zip(shapes, draws, scales, strict=True):
-        q, r = _qr(draw[outputs:].reshape(max(inputs, outputs), -1))
-        q *= gain * jnp.sign((r * jnp.eye(len(r), dtype=r.dtype)).sum(0))
+        q = gain * orthonormal(draw[outputs:].reshape(max(inputs, outputs), -1))
         kernel = q if inputs >= outputs else q.T
         layers.append({"kernel": kernel, "bias": bias_deviation * draw[:outputs]})
     return layers
-
-
-def _qr(matrix: Array) -> tuple[Array, Array]:
-    """One matrix at a time on a CPU, where jaxlib 0.10 deadlocks if two batched QRs overlap."""
-
-    def factor(matrix: Array) -> tuple[Array, Array]:
-        return jnp.linalg.qr(matrix)
-
-    one_by_one = jax.custom_batching.sequential_vmap(factor)
-    return jax.lax.platform_dependent(matrix, cpu=one_by_one, default=factor)
