@@ -12,7 +12,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -156,59 +156,48 @@ OFF_POLICY = {
 }
 
 
-def _full_buffer(agent: Any, keys: jax.Array) -> Any:
-    """States whose buffers are full, since sampling from one misses the cache most."""
+_BUFFER_CASES = [("dqn", "CartPole-v1"), ("sac", "Pendulum-v1"), ("dqn", "Breakout-MinAtar")]
+_TIMED_UPDATES = 100
+
+
+def _microseconds(agent: Any, seeds: int) -> Iterator[float]:
+    """Timings of one step of all environments, with a full buffer, which misses the cache most."""
     import jaxac
 
-    filler = agent.replace(batch_size=1, updates_per_step=agent.policy_delay / agent.rollout_length)
+    def over_seeds(function: Callable[[Any], Any]) -> Any:
+        return jax.jit(function if seeds == 1 else jax.vmap(function), donate_argnums=0)
+
+    idle = {"batch_size": 1, "updates_per_step": 1 / agent.rollout_length}
     updates = agent.buffer_size // agent.batch_steps + 1
-    fill = _over(keys, lambda key: jaxac.advance(filler, jaxac.init(agent, key), updates)[0])
-    return jax.block_until_ready(fill(keys))
-
-
-def _over(keys: jax.Array, function: Callable[[Any], Any]) -> Any:
-    return jax.jit(jax.vmap(function) if keys.ndim else function)
-
-
-def _timer(agent: Any, keys: jax.Array, updates: int) -> Callable[[], float]:
-    """Gives the microseconds in a step of all environments. Each call copies the state once."""
-    import jaxac
-
-    states = _full_buffer(agent, keys)
-    advance = _over(keys, lambda state: jaxac.advance(agent, state, updates)[0])
-    compiled = advance.lower(states).compile()
-
-    def microseconds() -> float:
+    fill = over_seeds(
+        lambda key: jaxac.advance(agent.replace(**idle), jaxac.init(agent, key), updates)[0]
+    )
+    advance = over_seeds(lambda state: jaxac.advance(agent, state, _TIMED_UPDATES)[0])
+    key = jax.random.key(0)
+    states = jax.block_until_ready(
+        advance(fill(key if seeds == 1 else jax.random.split(key, seeds)))
+    )
+    while True:
         started = time.perf_counter()
-        jax.block_until_ready(compiled(states))
-        return 1e6 * (time.perf_counter() - started) / (updates * agent.rollout_length)
-
-    return microseconds
+        states = jax.block_until_ready(advance(states))
+        yield 1e6 * (time.perf_counter() - started) / (_TIMED_UPDATES * agent.rollout_length)
 
 
 def main() -> None:
-    """Times a step with a full buffer, and with one that is ten times larger."""
+    """Times a step with default settings, and with a buffer that is ten times larger, in turns."""
     import jaxac
 
     parser = argparse.ArgumentParser(description=main.__doc__)
     parser.add_argument("--buffer-size", type=int, default=100_000, help="the smaller one")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=9)
     arguments = parser.parse_args()
     sizes = arguments.buffer_size, 10 * arguments.buffer_size
-    key = jax.random.key(0)
 
     print(f"| Agent | Environment | Seeds | µs at {sizes[0]:,} | µs at {sizes[1]:,} | Ratio |")
     print("|---|---|---|---|---|---|")
-    cases = (
-        ("dqn", "CartPole-v1", 4000),
-        ("sac", "Pendulum-v1", 600),
-        ("dqn", "Breakout-MinAtar", 1600),
-    )
-    for (name, env, updates), seeds in itertools.product(cases, (1, 4)):
-        keys = key if seeds == 1 else jax.random.split(key, seeds)
-        agents = [getattr(jaxac, name)(env, buffer_size=size) for size in sizes]
-        timers = [_timer(agent, keys, updates // seeds) for agent in agents]
-        in_turns = [[timer() for timer in timers] for _ in range(arguments.repeats)]
+    for (name, env), seeds in itertools.product(_BUFFER_CASES, (1, 4)):
+        timers = [_microseconds(getattr(jaxac, name)(env, buffer_size=n), seeds) for n in sizes]
+        in_turns = [[next(timer) for timer in timers] for _ in range(arguments.repeats)]
         small, large = map(statistics.median, zip(*in_turns, strict=True))
         figures = f"{seeds} | {small:.0f} | {large:.0f} | {large / small:.2f}"
         print(f"| `{name}` | {env} | {figures} |", flush=True)

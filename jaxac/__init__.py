@@ -1,19 +1,7 @@
 """Actor-critic reinforcement learning in one compiled JAX program."""
 
-from jaxac.agents import (
-    Agent,
-    Report,
-    State,
-    a2c,
-    ddpg,
-    dqn,
-    ppo,
-    pqn,
-    reinforce,
-    sac,
-    td3,
-    td_actor_critic,
-)
+from jaxac.agents import Agent, Report, State
+from jaxac.agents.named import a2c, ddpg, dqn, ppo, pqn, reinforce, sac, td3, td_actor_critic
 from jaxac.analysis.exact import solve_exactly
 from jaxac.analysis.probe import probe_gradients
 from jaxac.evaluation import Evaluation, evaluate

@@ -109,7 +109,8 @@ class UniformIf(NamedTuple):
     def sample(self, noise: Array) -> Array:
         if isinstance(self.policy, Categorical):
             return Categorical(jnp.where(self.condition, 0, self.policy.logits)).sample(noise)
-        uniform = jax.lax.erf(noise / math.sqrt(2))
+        # erf(x / √2) to within 0.0004 (Hendrycks and Gimpel, 2016). GPU kernels have no erf.
+        uniform = jnp.tanh(math.sqrt(2 / math.pi) * (noise + 0.044715 * noise**3))
         return jnp.where(self.condition, uniform, self.policy.sample(noise))
 
 

@@ -37,6 +37,6 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def test_every_setting_is_documented():
-    text = (ROOT / "docs" / "agents.md").read_text("utf-8")
+    text = "".join((ROOT / "docs" / p).read_text("utf-8") for p in ("agents.md", "off_policy.md"))
     settings = {name for kind in AGENTS.values() for name in kind.settings()}
     assert {name for name in settings if f"`{name}`" not in text} == set()
