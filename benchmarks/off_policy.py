@@ -10,7 +10,6 @@ grows with the buffer, so the buffers here are small: none is longer than its ru
 import argparse
 import itertools
 import math
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -184,7 +183,7 @@ def _microseconds(agent: Any, seeds: int) -> Iterator[float]:
 
 
 def main() -> None:
-    """Times a step with default settings, and with a buffer that is ten times larger, in turns."""
+    """Times a step with a buffer and with one ten times larger, in turns, and prints the best."""
     import jaxac
 
     parser = argparse.ArgumentParser(description=main.__doc__)
@@ -198,7 +197,7 @@ def main() -> None:
     for (name, env), seeds in itertools.product(_BUFFER_CASES, (1, 4)):
         timers = [_microseconds(getattr(jaxac, name)(env, buffer_size=n), seeds) for n in sizes]
         in_turns = [[next(timer) for timer in timers] for _ in range(arguments.repeats)]
-        small, large = map(statistics.median, zip(*in_turns, strict=True))
+        small, large = map(min, zip(*in_turns, strict=True))
         figures = f"{seeds} | {small:.0f} | {large:.0f} | {large / small:.2f}"
         print(f"| `{name}` | {env} | {figures} |", flush=True)
 
