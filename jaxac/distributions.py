@@ -5,7 +5,7 @@ Sampling takes noise and not a key, so that a rollout draws all of its noise at 
 
 import functools
 import math
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +48,7 @@ class Categorical(NamedTuple):
         return shifted - jnp.log(_fold(jnp.add, jnp.exp(shifted)))[..., None]
 
 
-def _fold(combine: jnp.ufunc, x: Array) -> Array:
+def _fold(combine: Any, x: Array) -> Array:
     """Reduces the last axis. Written out, a short one fuses with what is around it."""
     if x.shape[-1] > _MOST_WRITTEN_OUT:
         return combine.reduce(x, -1)

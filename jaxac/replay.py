@@ -69,11 +69,8 @@ class Replay(NamedTuple):
 
     def add(self, batch: Rollout, terminated: Array) -> "Replay":
         """Overwrites the oldest steps. Nothing is read before it is written, or XLA would copy."""
-        (length, num_envs), rows, finals = (
-            terminated.shape,
-            len(self.steps),
-            len(self.final_written),
-        )
+        length, num_envs = terminated.shape
+        rows, finals = len(self.steps), len(self.final_written)
         time, env = jnp.arange(length, dtype=jnp.int32), jnp.arange(num_envs, dtype=jnp.int32)
         row, head = (self.head + time) % rows, (self.head + length) % rows
         written = self.written + length
@@ -104,7 +101,8 @@ class Replay(NamedTuple):
 
     def sample(self, key: Key, shape: tuple[int, ...], n_steps: int, gamma: Scalar) -> Transitions:
         """Independent and uniform draws. A return stops at an episode's end or the newest step."""
-        (rows, num_envs, _), finals = self.steps.shape, len(self.final_written)
+        rows, num_envs, _ = self.steps.shape
+        finals = len(self.final_written)
         age, env = jax.random.bits(key, (2, *shape), jnp.uint32)
         age = (age % self.size.astype(jnp.uint32)).astype(jnp.int32)
         env = (env % num_envs).astype(jnp.int32)

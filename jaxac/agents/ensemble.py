@@ -16,6 +16,9 @@ from jaxac.types import Array, Key, PyTree
 
 class QActorCritic(OffPolicy):
     num_critics: int = static(2, checks.count, "critics; targets use their least", parse=float)
+    policy_delay: int = static(
+        1, checks.count, "critics' steps for each of the actor and the targets", parse=float
+    )
 
     def initial_params(self, actor_key: Key, critic_key: Key, features: Array) -> dict[str, PyTree]:
         inputs = self._critic_inputs(features, jnp.zeros(self.env.actions.size, jnp.float32))
@@ -38,6 +41,10 @@ class QActorCritic(OffPolicy):
     def q_taken(self, params: PyTree, features: Array, action: Array) -> Array:
         q = self.q_values(params, features, action)
         return chosen(q, action[..., 0]) if self.is_discrete else q
+
+    @property
+    def delay(self) -> int:
+        return self.policy_delay
 
     @property
     def is_discrete(self) -> bool:

@@ -26,7 +26,7 @@ _LONGEST_MIN_TIME_LIMIT = 16
 
 
 class OffPolicy(Learner):
-    """A subclass adds `q_taken` and `target_value`, and with an actor, `improve_policy`."""
+    """A subclass adds `q_taken`, `target_value`, `delay` and, for an actor, `improve_policy`."""
 
     rollout_length: int = static(
         8, checks.count, "steps of each environment between spells of learning", parse=float
@@ -43,9 +43,6 @@ class OffPolicy(Learner):
     )
     n_steps: int = static(1, checks.count, "rewards in a target before it bootstraps", parse=float)
     tau: Array = traced(0.01, checks.fraction, "how far target networks move at a time")
-    policy_delay: int = static(
-        1, checks.count, "critic's steps for each of the actor and the targets", parse=float
-    )
     min_time_limit: int = static(
         AUTO, checks.count, "shortest time limit at which the buffer can fill", parse=float
     )
@@ -70,11 +67,12 @@ class OffPolicy(Learner):
         state = self.track_observations(self.track_rewards(state, batch), batch)
         state = state.replace(replay=state.replay.add(batch, self.ends_task(batch)))
 
-        # A round is `policy_delay` steps of the critic, then one of the actor and the targets.
-        shape = (self.rounds, self.policy_delay, self.batch_size)
+        rounds, critic_steps = self.rounds
+        shape = (rounds, critic_steps, self.batch_size)
         minibatches = state.replay.sample(replay_key, shape, self.n_steps, self.gamma)
-        noise_shape = (self.rounds, self.policy_delay + 1, self.batch_size)
-        noise = rollout.action_noise(self.env, noise_key, noise_shape)
+        noise = rollout.action_noise(
+            self.env, noise_key, (rounds, critic_steps + 1, self.batch_size)
+        )
         state, metrics = self.learn(state, minibatches, noise)
         return state, Report(episodes, metrics)
 
@@ -89,29 +87,28 @@ class OffPolicy(Learner):
         return state, batch, episodes
 
     def learn(self, state: State, minibatches: Transitions, noise: Array) -> tuple[State, Metrics]:
+        """Each round is some steps of the critic, then one of the actor and the targets if due."""
+
         def one_round(networks: FlatNetworks, inputs: PyTree) -> tuple[FlatNetworks, PyTree]:
-            minibatches, noise, tau = inputs
+            minibatches, noise, is_due = inputs
             networks, metrics = jax.lax.scan(
                 functools.partial(self.improve_critic, state), networks, (minibatches, noise[:-1])
             )
             features = self.features(state, minibatches.obs[-1])
-            networks, policy_metrics = self.improve_policy(networks, features, noise[-1])
+            improved, policy_metrics = self.improve_policy(networks, features, noise[-1])
+            networks = _choose(is_due, improved.move_targets(self.tau), networks)
             metrics = jax.tree.map(jnp.mean, metrics) | policy_metrics
             # As one vector, the metrics cost the loop one write.
-            return networks.move_targets(tau), {tuple(metrics): jnp.stack([*metrics.values()])}
+            return networks, {tuple(metrics): jnp.stack([*metrics.values()])}
 
         old = state.params, state.targets, state.opt_state
         rates = self.rates_at(self.share_left(state))
         networks = FlatNetworks.of(*old, self.optimizer, rates, self.max_grad_norm)
         networks, history = jax.lax.scan(
-            one_round, varying_like(networks, state), (minibatches, noise, self.taus(state))
+            one_round, varying_like(networks, state), (minibatches, noise, self._due_rounds(state))
         )
-        # The warm-up throws its learning away. A branch would make a GPU wait for the host.
-        params, targets, opt_state = jax.tree.map(
-            functools.partial(jnp.where, self.is_warming_up(state)),
-            old,
-            (networks.params, networks.targets, networks.opt_state),
-        )
+        new = networks.params, networks.targets, networks.opt_state
+        params, targets, opt_state = _choose(~self.is_warming_up(state), new, old)
         ((names, values),) = history.items()
         metrics = dict(zip(names, values.mean(0), strict=True))
         return state.replace(params=params, targets=targets, opt_state=opt_state), metrics
@@ -147,12 +144,22 @@ class OffPolicy(Learner):
     ) -> tuple[FlatNetworks, Metrics]:
         return networks, {}
 
-    def taus(self, state: State) -> Array:
-        """How far the targets move after each round of this update."""
-        return jnp.full(self.rounds, self.tau)
-
     def is_warming_up(self, state: State) -> Array:
-        return state.update < self.warmup_updates
+        return jnp.less(state.update, self.warmup_updates)
+
+    def _due_rounds(self, state: State) -> Array | None:
+        """Which of this update's rounds end a `delay`. None is all of them."""
+        rounds, critic_steps = self.rounds
+        period = self.delay // critic_steps
+        if period == 1:
+            return None
+        before = (state.update - self.warmup_updates) % period * (rounds % period)
+        return (before + jnp.arange(1, rounds + 1)) % period == 0
+
+    @property
+    def delay(self) -> int:
+        """Steps of the critic for each of the actor and the targets."""
+        raise NotImplementedError
 
     @property
     def batch_steps(self) -> int:
@@ -163,16 +170,21 @@ class OffPolicy(Learner):
         return math.ceil(self.warmup_steps / self.batch_steps)
 
     @property
-    def rounds(self) -> int:
-        return int(self.rollout_length * _fraction(self.updates_per_step) / self.policy_delay)
+    def gradient_steps(self) -> int:
+        """Of the critic, in one update."""
+        return int(self.rollout_length * _fraction(self.updates_per_step))
+
+    @property
+    def rounds(self) -> tuple[int, int]:
+        """How many an update has, and the critic's steps in each."""
+        critic_steps = math.gcd(self.gradient_steps, self.delay)
+        return self.gradient_steps // critic_steps, critic_steps
 
     @property
     def working_bytes(self) -> int:
-        replayed = self.rounds * self.policy_delay * self.batch_size
         row = 2 * self.env.observations.size + (self.n_steps + 2) * (self.env.actions.size + 4)
-        return super().working_bytes + 4 * (
-            replayed * row + 16 * self.batch_size * sum(self.hidden)
-        )
+        floats = self.batch_size * (self.gradient_steps * row + 16 * sum(self.hidden))
+        return super().working_bytes + 4 * floats
 
     def _empty_replay(self) -> Replay:
         return Replay.empty(
@@ -191,7 +203,7 @@ class OffPolicy(Learner):
         fitted = dict(settings)
 
         def fit(name: str, value: int) -> int:
-            if name not in given and name not in cls.fixed:
+            if name not in given:
                 fitted[name] = value
             return fitted[name]
 
@@ -199,13 +211,11 @@ class OffPolicy(Learner):
         # A batch must fit the buffer, and leave a whole one after the warm-up is rounded up.
         room = (total - given["warmup_steps"] + 1) // 2 if given.get("warmup_steps") else total
         room = min(room, given.get("buffer_size", room))
-        per_step = _fraction(settings["updates_per_step"])
-        unit = (per_step / settings["policy_delay"]).denominator
+        unit = _fraction(settings["updates_per_step"]).denominator
         length = max(given.get("rollout_length", unit), settings["n_steps"])
         num_envs = fit("num_envs", max(min(settings["num_envs"], room // length), 1))
         longest = min(settings["rollout_length"], room // num_envs)
         length = fit("rollout_length", max(longest // unit, 1) * unit)
-        fit("policy_delay", math.gcd(settings["policy_delay"], int(length * per_step)))
         batch = num_envs * length
         fit("warmup_steps", min(settings["warmup_steps"], total // 2 // batch * batch))
         fit("buffer_size", max(settings["buffer_size"], batch * settings["n_steps"]))
@@ -215,11 +225,10 @@ class OffPolicy(Learner):
 
     def check(self) -> None:
         super().check()
-        if self.rollout_length * _fraction(self.updates_per_step) % self.policy_delay:
-            multiple = f"a multiple of policy_delay={self.policy_delay}"
+        if self.rollout_length * _fraction(self.updates_per_step) != self.gradient_steps:
             raise ValueError(
                 f"rollout_length × updates_per_step = {self.rollout_length} × "
-                f"{self.updates_per_step} must be {'whole' if self.policy_delay == 1 else multiple}"
+                f"{self.updates_per_step} must be whole"
             )
         if self.warmup_updates * self.batch_steps >= self.planned_steps:
             raise ValueError(
@@ -249,6 +258,13 @@ class OffPolicy(Learner):
                 f"buffer_size={self.buffer_size} is too many steps for each of "
                 f"num_envs={self.num_envs}; use more environments"
             )
+
+
+def _choose(condition: Array | None, new: PyTree, old: PyTree) -> PyTree:
+    """`new`, unless `condition` is false. To skip the work, a GPU would have to ask the host."""
+    if condition is None:
+        return new
+    return jax.tree.map(functools.partial(jnp.where, condition), new, old)
 
 
 def _fraction(number: float) -> Fraction:

@@ -75,7 +75,7 @@ class DQN(QLearning, OffPolicy):
         1, checks.count, "gradient steps between moves of the target network", parse=float
     )
 
-    fixed: ClassVar[Mapping[str, Any]] = {"critic_learning_rate": None, "policy_delay": 1}
+    fixed: ClassVar[Mapping[str, Any]] = {"critic_learning_rate": None}
     defaults: ClassVar[Mapping[str, Any]] = {
         **OffPolicy.defaults,
         "total_steps": 200_000,
@@ -90,10 +90,9 @@ class DQN(QLearning, OffPolicy):
         q = self.q_values(targets, features)
         return chosen(q, self.q_values(params, features).argmax(-1)) if self.double else q.max(-1)
 
-    def taus(self, state: State) -> Array:
-        period = self.target_period
-        before = (state.update - self.warmup_updates) % period * (self.rounds % period)
-        return jnp.where((before + jnp.arange(1, self.rounds + 1)) % period == 0, self.tau, 0)
+    @property
+    def delay(self) -> int:
+        return self.target_period
 
     @classmethod
     def adapt_defaults(

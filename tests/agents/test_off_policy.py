@@ -121,7 +121,7 @@ def plain_round(plain, agent, params, targets, batches, noise):
         return optax.tree.add_scale(params[name], -rate, jax.grad(loss)(params[name]))
 
     params = dict(params)
-    for i in range(agent.policy_delay):
+    for i in range(len(batches.obs)):
         batch = pick(batches, i)
         value = plain.next_value(params, targets, batch.next_obs, noise[i])
 
@@ -157,7 +157,8 @@ def test_the_fast_update_is_the_plain_one(plain):
 
     state = jax.tree.map(lambda x: 0.3 * draw(*x.shape), jax.eval_shape(agent.init, KEY))
     state = state.replace(update=0)
-    shape = (4 * agent.updates_per_step // agent.policy_delay, agent.policy_delay, 16)
+    delay = 2 if make is jaxac.td3 else 1
+    shape = (4 * agent.updates_per_step // delay, delay, 16)
     action = np.tanh(draw(*shape, 2)) if env is AIM else np.float32(draw(*shape, 1) > 0)
     discount = np.float32(0.9) * (draw(*shape) > -1)
     batches = Transitions(draw(*shape, 2), action, draw(*shape), discount, draw(*shape, 2))
@@ -188,6 +189,15 @@ def test_learning_starts_after_the_warm_up_and_the_target_is_copied_on_time():
         assert has_moved == (gradient_steps > 0)
         copied = state.params if gradient_steps % 4 == 0 else copied
         assert_same_bits(state.targets, copied)
+
+
+def test_the_actor_keeps_its_delay_across_updates():
+    agent = jaxac.td3(AIM, rollout_length=3, **SMALL | {"hidden": ()})
+    state, step = jax.jit(agent.init)(KEY), jax.jit(agent.step)
+    for update, actor_steps in enumerate([1, 3, 4, 6]):
+        state, _ = step(state.replace(update=update), KEY)
+        counts = {name: optax.tree.get(one, "count") for name, one in state.opt_state.items()}
+        assert counts == {"actor": actor_steps, "critic": 3 * (update + 1)}
 
 
 def test_fit_gives_the_bits_of_single_updates_however_often_it_logs():
@@ -333,7 +343,6 @@ def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
     [
         (jaxac.sac, {"updates_per_step": 0}, "updates_per_step must be finite and at least"),
         (jaxac.sac, {"updates_per_step": 0.3, "rollout_length": 5}, "5 × 0.3 must be whole"),
-        (jaxac.td3, {"policy_delay": 2, "rollout_length": 3}, "a multiple of policy_delay=2"),
         (jaxac.sac, {"warmup_steps": -1}, "warmup_steps must be a whole number of at least 0"),
         (jaxac.sac, {"warmup_steps": 999, "total_steps": 999}, "warmup_steps=999 leaves no batch"),
         (
@@ -369,9 +378,7 @@ def test_defaults_adapt_to_any_two_of_the_users_settings(make, env):
     for given in map(dict, itertools.combinations(choices.items(), 2)):
         agent = make(env, **given)
         assert {name: getattr(agent, name) for name in given} == given
-        assert agent.rounds * agent.policy_delay == round(
-            agent.rollout_length * agent.updates_per_step
-        )
+        assert agent.gradient_steps == round(agent.rollout_length * agent.updates_per_step)
 
 
 def test_the_gradient_probe_refuses_agents_that_have_no_policy_gradient():
