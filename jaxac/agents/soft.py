@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,8 @@ class SAC(QActorCritic):
         None, checks.optional(checks.non_negative), "0 keeps α fixed; None is learning_rate"
     )
     target_entropy: Array = traced(AUTO, checks.finite, "the entropy that α is tuned to reach")
+
+    defaults: ClassVar[Mapping[str, Any]] = {**QActorCritic.defaults, "tau": 0.04}
 
     def initial_params(self, actor_key: Key, critic_key: Key, features: Array) -> dict[str, PyTree]:
         params = super().initial_params(actor_key, critic_key, features)
