@@ -6,11 +6,12 @@ import pytest
 
 import jaxac
 
-# The tests mostly wait for the compiler, and one worker runs on each core. These flags only set
-# the effort and the threads of the last stage, which makes machine code.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
-)
+# The tests mostly wait for the compiler, and one worker runs on each core. These flags touch
+# only the last stage, which makes machine code.
+FLAGS = ["--xla_backend_optimization_level=1", "--xla_cpu_parallel_codegen_split_count=1"]
+if jax.__version_info__ < (0, 11):
+    FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 # Two devices on any machine, so that the sharded paths are tested.
 jaxac.use_cpu_cores(2)
 
