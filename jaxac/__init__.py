@@ -1,50 +1,6 @@
 """Actor-critic reinforcement learning in one compiled JAX program."""
 
-from jaxac.agents import (
-    Agent,
-    Report,
-    State,
-    a2c,
-    ddpg,
-    dqn,
-    ppo,
-    pqn,
-    reinforce,
-    sac,
-    td3,
-    td_actor_critic,
-)
-from jaxac.analysis.exact import solve_exactly
-from jaxac.analysis.probe import probe_gradients
-from jaxac.evaluation import Evaluation, evaluate
-from jaxac.host.devices import use_cpu_cores
-from jaxac.host.fit import DivergenceError, fit
-from jaxac.host.sweep import Sweep, sweep
-from jaxac.loop import advance, init, train
+import lazy_loader
 
-__all__ = [
-    "Agent",
-    "DivergenceError",
-    "Evaluation",
-    "Report",
-    "State",
-    "Sweep",
-    "a2c",
-    "advance",
-    "ddpg",
-    "dqn",
-    "evaluate",
-    "fit",
-    "init",
-    "ppo",
-    "pqn",
-    "probe_gradients",
-    "reinforce",
-    "sac",
-    "solve_exactly",
-    "sweep",
-    "td3",
-    "td_actor_critic",
-    "train",
-    "use_cpu_cores",
-]
+# The names are in __init__.pyi. Each is imported on first use, so `jaxac --help` needs no JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

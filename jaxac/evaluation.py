@@ -12,6 +12,8 @@ from jaxac.envs import Start
 from jaxac.parallel import varying_like
 from jaxac.types import Array, Key, PyTree
 
+_MAX_STEPS = 100_000
+
 
 class Evaluation(NamedTuple):
     """One entry for each episode. Returns are undiscounted, in the environment's reward units."""
@@ -20,12 +22,26 @@ class Evaluation(NamedTuple):
     lengths: Array
 
 
-class _Episode(NamedTuple):
+class Episode(NamedTuple):
     now: Start
     carry: PyTree
     total_reward: Array
     length: Array
     done: Array
+
+    @classmethod
+    def start(cls, agent: Agent, key: Key) -> "Episode":
+        """`key` is the episode's own, and the same for `step`."""
+        now = agent.env.reset(jax.random.split(key)[0], agent.env_params)
+        return cls(now, None, jnp.float32(0), jnp.int32(0), jnp.bool(False))
+
+    def step(self, agent: Agent, state: State, key: Key, greedy: bool) -> "Episode":
+        run_key = jax.random.split(key)[1]
+        act_key, step_key = jax.random.split(jax.random.fold_in(run_key, self.length))
+        action, carry = agent.act(state, self.now.obs, act_key, self.carry, greedy=greedy)
+        result = agent.env.step(step_key, self.now.state, action, agent.env_params)
+        now, total_reward = Start(result.obs, result.state), self.total_reward + result.reward
+        return Episode(now, carry, total_reward, self.length + 1, result.done)
 
 
 def evaluate(
@@ -34,7 +50,7 @@ def evaluate(
     key: Key,
     num_episodes: int = 128,
     greedy: bool = False,
-    max_steps: int = 100_000,
+    max_steps: int = _MAX_STEPS,
 ) -> Evaluation:
     """Plays independent episodes to their ends, on the agent's `env_params`.
 
@@ -42,7 +58,7 @@ def evaluate(
     after `max_steps` has NaN for its return.
     """
     agent.check_state(state, "params")
-    return _evaluate(
+    return evaluate_unchecked(
         agent,
         state,
         checks.random_key(key),
@@ -53,32 +69,19 @@ def evaluate(
 
 
 @functools.partial(jax.jit, static_argnames=("num_episodes", "greedy", "max_steps"))
-def _evaluate(
-    agent: Agent, state: State, key: Key, num_episodes: int, greedy: bool, max_steps: int
+def evaluate_unchecked(
+    agent: Agent,
+    state: State,
+    key: Key,
+    num_episodes: int,
+    greedy: bool,
+    max_steps: int = _MAX_STEPS,
 ) -> Evaluation:
-    env, params = agent.env, agent.env_params
-
     def play(key: Key) -> Evaluation:
-        reset_key, run_key = jax.random.split(key)
-
-        def step(episode: _Episode) -> _Episode:
-            act_key, step_key = jax.random.split(jax.random.fold_in(run_key, episode.length))
-            action, carry = agent.act(state, episode.now.obs, act_key, episode.carry, greedy=greedy)
-            result = env.step(step_key, episode.now.state, action, params)
-            now, total_reward = (
-                Start(result.obs, result.state),
-                episode.total_reward + result.reward,
-            )
-            following = _Episode(now, carry, total_reward, episode.length + 1, result.done)
-            return varying_like(following, episode)
-
-        first = _Episode(
-            env.reset(reset_key, params), None, jnp.float32(0), jnp.int32(0), jnp.bool(False)
-        )
         last = jax.lax.while_loop(
             lambda episode: ~episode.done & (episode.length < max_steps),
-            step,
-            varying_like(first, agent, state, key),
+            lambda episode: varying_like(episode.step(agent, state, key, greedy), episode),
+            varying_like(Episode.start(agent, key), agent, state, key),
         )
         return Evaluation(jnp.where(last.done, last.total_reward, jnp.nan), last.length)
 

@@ -19,7 +19,8 @@ class Records(struct.PyTreeNode):
     excess: Array  # the rounding error in `sums`
     update: Array  # the counts at each window's end
     step: Array
-    first_update: Array
+    first_update: Array  # where the first window starts
+    counted_from: Array  # later than that if a run was extended, which leaves early windows empty
     # A window is so many updates, or so many steps if the number of updates is not known.
     window: int = struct.field(pytree_node=False)
     by_steps: bool = struct.field(pytree_node=False)
@@ -45,14 +46,22 @@ class Records(struct.PyTreeNode):
             count = math.ceil(num_updates / window)
         sums = jnp.zeros((count, len(every_name) - 2), jnp.float32)
         counts = jnp.zeros(count, jnp.int32), jnp.zeros(count, jnp.float32)
-        return cls(sums, sums, *counts, first_update, window, num_updates is None, *names)
+        starts = first_update, first_update
+        return cls(sums, sums, *counts, *starts, window, num_updates is None, *names)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return "episodes", *self.episode_names, *self.learning_names
+
+    def next_window(self, state: State) -> Array:
+        """The one that the next update of `state` falls in."""
+        if self.by_steps:
+            at = (state.steps.as_float() // float(self.window)).astype(jnp.int32)
+            return jnp.minimum(at, len(self.sums) - 1)
+        return (state.update - self.first_update) // self.window
 
     def add(self, before: State, after: State, row: Array) -> Self:
-        if self.by_steps:
-            at = (before.steps.as_float() // float(self.window)).astype(jnp.int32)
-            at = jnp.minimum(at, len(self.sums) - 1)
-        else:
-            at = (before.update - self.first_update) // self.window
+        at = self.next_window(before)
         # Kahan's summation, since a window may hold more updates than a float32 can count.
         term = row - self.excess[at]
         total = self.sums[at] + term
@@ -77,7 +86,8 @@ class Records(struct.PyTreeNode):
 
     @jax.jit
     def metrics(self) -> Metrics:
-        updates = jnp.diff(self.update, prepend=self.first_update[None])
+        starts = jnp.concatenate([self.first_update[None], self.update[:-1]])
+        updates = self.update - jnp.maximum(starts, self.counted_from)
         episodes, *sums = self.sums.T
         totals, learning = sums[: len(self.episode_names)], sums[len(self.episode_names) :]
         return {

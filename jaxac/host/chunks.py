@@ -1,78 +1,167 @@
-"""Runs the loop in chunks of a fraction of a second, with one progress bar between them."""
+"""Drives one run, or one batch of runs, in chunks of a fraction of a second.
 
+Between chunks the host shows progress, logs, saves, and heeds signals.
+"""
+
+import functools
 import time
-import warnings
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jaxac import loop
-from jaxac.agents import Agent, State
-from jaxac.records import Records
-from jaxac.types import Array
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
+from jaxac.agents import State
+from jaxac.host import programs, saved
+from jaxac.host.grid import Batch
+from jaxac.host.processes import from_all, raise_if_failed, together
+from jaxac.host.programs import Job
+from jaxac.host.session import Session
+from jaxac.host.watching import Run, Status
+from jaxac.step_count import StepCount
+from jaxac.storage.arrays import Arrays, rows, to_arrays, within
+from jaxac.storage.checkpoints import Checkpoint
+from jaxac.storage.files import RunFolderError
+from jaxac.storage.metrics import joined
+from jaxac.types import PyTree
 
 # Short enough for the bar and Ctrl-C, long enough to hide the dispatch. The sizes of chunks
 # depend on timing, but the results do not depend on the sizes.
 _CHUNK_SECONDS = 0.25
+_MOST_GROWTH = 32
 
 
-class Run(NamedTuple):
-    state: State
-    records: Records
+class Outcome(NamedTuple):
+    state: State  # on the job's devices
+    metrics: Arrays
+    # Of a single run. If it is not 0, the rest is from shortly before and has no replay buffer.
+    diverged_at: int = 0
 
 
-def run_chunk(agent: Agent, run: Run, num_updates: Array) -> tuple[Run, Array]:
-    """The run after more updates, and its latest return."""
-    state, records = loop.run(agent, *run, num_updates)
-    return Run(state, records), records.latest_return()
+class Driver:
+    """`new_state` makes the job's state at update 0. `batch` is None for a single run."""
 
+    def __init__(
+        self, session: Session, job: Job, new_state: Callable[[], State], batch: Batch | None = None
+    ) -> None:
+        self.session, self.agent, self.job = session, job.agent, job.on_devices()
+        self.new_state, self.batch = new_state, batch
+        self.checkpoints = session.folder and session.folder.checkpoints(batch and batch.number)
+        # The records from before the run was last extended, which had other windows.
+        self.earlier: Arrays = {}
 
-def progress_bar(agent: Agent, runs: int, show: bool) -> "tqdm[Any]":
-    with warnings.catch_warnings():
-        # In a notebook without ipywidgets, tqdm warns and then draws a good text bar.
-        warnings.filterwarnings("ignore", "IProgress not found")
-        from tqdm.auto import tqdm
-    return tqdm(
-        total=runs * agent.planned_steps,
-        desc=f"{type(agent).__name__} on {agent.env.name}",
-        unit=" steps",
-        unit_scale=True,
-        disable=not show,
-        bar_format="{l_bar}{bar}| {n_fmt}{postfix}, {rate_fmt}, {remaining} left",
-    )
+    def train(self) -> Outcome:
+        run = self._first_run()
+        if isinstance(run, Outcome):
+            return run
+        # Compiles, and leaves that time out of the rate.
+        run, status = self._chunk(run, 0, 0)
+        self.session.progress.skip(self._steps(status))
+        size = 1
+        while size := min(size, self._updates_left(status)):
+            started, before = time.perf_counter(), status
+            later, status = self._chunk(run, int(before.update.min()), size)
+            growth = min(_CHUNK_SECONDS / (time.perf_counter() - started), _MOST_GROWTH)
+            if self.batch is None and (update := int(from_all(status.diverged_at[0]).max())):
+                return self._diverged(run, later, update)
+            run = later
+            size = self._between_chunks(run, before, status, max(1, int(size * growth)))
+        return Outcome(run.state, self._metrics(run))
 
+    def _first_run(self) -> Run | Outcome:
+        """The run to train on, or the outcome if it has finished before."""
+        with together():
+            checkpoint = self.checkpoints and self.checkpoints.newest(whole=True)
+        if np.ptp(from_all(checkpoint.arrays["state.update"].max() if checkpoint else 0)):
+            raise RunFolderError("processes see different checkpoints; they must share run_dir")
+        if checkpoint is None:
+            return programs.start(self.job, self.new_state())
 
-def in_chunks(
-    chunk: Callable[[Run, np.int32], tuple[Run, Array]],
-    run: Run,
-    agent: Agent,
-    bar: "tqdm[Any]",
-    runs: int = 1,
-) -> Iterator[Run]:
-    """Yields `run` after each chunk, until its steps are spent. The bar shows the first `runs`."""
-    # Compiles, and leaves that time out of the rate.
-    jax.block_until_ready(chunk(run, np.int32(0)))
-    if not bar.disable and bar.n == 0:
-        bar.reset()
-    size, spent = 1, np.zeros(runs, np.int64)
-    while steps_left := agent.planned_steps - int(spent.min()):
-        if agent.num_updates is not None:
-            size = min(size, steps_left // agent.batch_steps)
-        started = time.perf_counter()
-        run, latest_return = chunk(run, np.int32(size))
-        returns = np.ravel(np.asarray(latest_return))[:runs]
-        seconds = time.perf_counter() - started
-        if np.isfinite(returns).any():
-            bar.set_postfix_str(f"return {np.nanmean(returns):.4g}", refresh=False)
-        before, spent = (
-            spent,
-            np.ravel(run.state.steps.on_host())[:runs].clip(max=agent.planned_steps),
+        arrays, metrics = checkpoint.arrays, within(checkpoint.arrays, "metrics")
+        self.session.note_metrics(self.batch, arrays)
+        steps = StepCount(**within(arrays, "state.steps")).on_host()  # type: ignore[arg-type]
+        is_extended = checkpoint.total_steps != self.agent.total_steps
+        self.earlier = metrics if is_extended else within(arrays, "earlier")
+        if self.batch is not None:
+            checkpoint = checkpoint._replace(arrays=rows(arrays, self.batch.filled))
+
+        fresh = functools.cache(lambda: to_arrays(self.new_state()))
+        like = saved.shapes(self.agent, self.session.plan.key, self.batch and self.batch.size)
+        state = self.job.place(saved.restored_state(like, checkpoint, "state", fresh))
+        if (steps >= self.agent.planned_steps).all():
+            self.session.progress.skip(self.agent.planned_steps * steps.size)
+            return Outcome(state, metrics)
+        new = programs.start(self.job, state)
+        return self.job.place(saved.restored_run(new, checkpoint, fresh, is_extended))
+
+    def _chunk(self, run: Run, first: int, size: int) -> tuple[Run, Status]:
+        run, packed = programs.chunk(self.job, run, np.array([first, first + size], np.int32))
+        (packed_here,) = self._own(packed).values()
+        return run, Status.unpacked(packed_here)
+
+    def _updates_left(self, status: Status) -> int:
+        """At most, if updates differ in their steps."""
+        agent = self.agent
+        least = agent.num_envs if agent.num_updates is None else agent.batch_steps
+        steps = max(agent.planned_steps - int(status.steps.min()), 0)
+        left = 0 if status.has_reached_target.all() else -(-steps // least)
+        return int(from_all(left)[0, 0])
+
+    def _steps(self, status: Status) -> int:
+        return int(status.steps.clip(max=self.agent.planned_steps).sum())
+
+    def _between_chunks(self, run: Run, before: Status, status: Status, size: int) -> int:
+        """Returns the size of the next chunk, on which all processes agree."""
+        session = self.session
+        session.progress.advance(self._steps(status) - self._steps(before), status.latest_return)
+        windows = range(before.closed_windows.min(), status.closed_windows.min())
+        wanted = from_all(bool(windows and session.loggers)).any()
+        metrics = self._own(programs.metrics(self.job, run)) if wanted else {}
+        failure = None
+        try:
+            if windows:
+                session.log(self.batch, metrics, windows)
+            session.check_writes()
+        except BaseException as error:
+            failure = error
+
+        sizes, is_due, signals, failed = from_all(
+            size, session.is_save_due(), session.interrupts.received, failure is not None
+        ).T
+        is_last = signals.any() or failed.any() or not self._updates_left(status)
+        if is_due[0] or is_last:
+            self._save(run)
+        if failure is not None:
+            raise failure
+        raise_if_failed(failed)
+        if signals.any():
+            session.finish()
+            session.interrupts.stop(int(signals.max()))
+        return int(sizes[0])
+
+    def _diverged(self, last_good: Run, later: Run, update: int) -> Outcome:
+        """The chunk has used up the replay buffer. A best state is never from after a NaN."""
+        run = last_good.with_replay(None)._replace(best=later.best, best_return=later.best_return)
+        self._save(run, is_whole=later.state.replay is None)
+        return Outcome(run.state, self._metrics(run), update)
+
+    def _save(self, run: Run, is_whole: bool = True) -> None:
+        if self.checkpoints is None:
+            return
+        # One write at a time, so that the host holds one copy of the state.
+        with together():
+            self.session.wait()
+        metrics = self._metrics(run)
+        arrays = self._own(run) | to_arrays({"metrics": metrics, "earlier": self.earlier})
+        columns = list(run.records.columns)
+        self.session.note_metrics(self.batch, arrays)
+        self.session.save(
+            self.checkpoints, Checkpoint(arrays, self.agent.total_steps, columns, is_whole)
         )
-        bar.update(int((spent - before).sum()))
-        yield run
-        size = max(1, int(size * min(_CHUNK_SECONDS / seconds, 16)))
+
+    def _metrics(self, run: Run) -> Arrays:
+        return joined(self.earlier, self._own(programs.metrics(self.job, run)))
+
+    def _own(self, tree: PyTree) -> Arrays:
+        """On the host, without the runs that only fill the batch."""
+        arrays = to_arrays(tree)
+        return arrays if self.batch is None else rows(arrays, slice(len(self.batch.runs)))

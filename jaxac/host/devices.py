@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
-from jax.sharding import Mesh
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxac import checks
 from jaxac.parallel import DEVICE_AXIS
+from jaxac.storage.arrays import from_arrays, is_key, to_arrays
 from jaxac.types import PyTree
 
 Device: TypeAlias = Any
@@ -37,7 +39,7 @@ def use_cpu_cores(count: int | None = None) -> None:
 
 def available(devices: Sequence[Device] | None) -> list[Device]:
     if devices is None:
-        return jax.local_devices()
+        return jax.devices()
     if not (isinstance(devices, Sequence) and devices):
         raise TypeError(f"devices must be a list such as jax.devices()[:1], not {devices!r}")
     return list(devices)
@@ -54,15 +56,41 @@ def outside_any_mesh(function: Callable[Params, Result]) -> Callable[Params, Res
     return call
 
 
-def mesh_of(devices: Sequence[Device]) -> Mesh:
-    return Mesh(devices, (DEVICE_AXIS,))
+def mesh_of(devices: Sequence[Device]) -> Mesh | None:
+    """None for the default device alone, where arrays need no placing and no fetching back."""
+    default = jax.config.jax_default_device or jax.local_devices()[0]
+    return None if list(devices) == [default] else Mesh(devices, (DEVICE_AXIS,))
 
 
-def spread(function: Callable[..., PyTree], mesh: Mesh, inputs: PyTree, outputs: PyTree) -> Any:
-    """`shard_map` without its checks, which an environment's own loops may not pass."""
-    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+def placed(tree: PyTree, mesh: Mesh | None, specs: PyTree) -> PyTree:
+    """On the mesh, from a copy of the whole that every process has."""
+    if mesh is None:
+        return jax.device_put(tree)
+
+    def place(spec: PartitionSpec, leaf: Any) -> Any:
+        sharding = NamedSharding(mesh, spec)
+        if sharding.is_fully_addressable:
+            return jax.device_put(leaf, sharding)
+        if not getattr(leaf, "is_fully_addressable", True):
+            return leaf
+        if is_key(leaf):
+            bits = place(spec, jax.random.key_data(leaf))
+            return jax.random.wrap_key_data(bits, dtype=leaf.dtype)
+        whole = np.asarray(leaf)
+        return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+
+    return jax.tree.map(place, jax.tree.broadcast(specs, tree), tree)
+
+
+def on_host(tree: PyTree) -> PyTree:
+    return from_arrays(tree, to_arrays(tree))
 
 
 def gathered(tree: PyTree) -> PyTree:
-    """On the default device and bound to no mesh, like the results of `train`."""
-    return jax.device_put(jax.device_get(tree))
+    """On the default device and bound to no other, like the results of `train`."""
+
+    def is_free(leaf: Any) -> bool:
+        return not getattr(leaf, "committed", False)
+
+    # Only an array that comes from the host is bound to no device.
+    return tree if all(map(is_free, jax.tree.leaves(tree))) else jax.device_put(on_host(tree))

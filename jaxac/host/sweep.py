@@ -4,33 +4,30 @@ import functools
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
 
-from jaxac import checks, loop
+from jaxac import checks, loop, memory
 from jaxac.agents import Agent, State
-from jaxac.agents.settings import is_traced
-from jaxac.host.chunks import Run, in_chunks, progress_bar, run_chunk
-from jaxac.host.devices import Device, available, gathered, mesh_of, outside_any_mesh, spread
-from jaxac.parallel import DEVICE_AXIS
-from jaxac.records import Records
-from jaxac.types import Array, Key, Metrics, PyTree
+from jaxac.host import programs
+from jaxac.host.chunks import Driver
+from jaxac.host.devices import Device, available, gathered, mesh_of, on_host, outside_any_mesh
+from jaxac.host.grid import Batch, Grid, Group, batches
+from jaxac.host.loading import check_start, starting_point
+from jaxac.host.loggers import Logger
+from jaxac.host.processes import from_all
+from jaxac.host.results import Part, Sweep
+from jaxac.host.session import CHECKPOINT_SECONDS, Outputs, Plan, Session, opened
+from jaxac.host.watching import Watch
+from jaxac.storage.files import PathLike
+from jaxac.types import Key
 
 _CPU_BYTES_PER_DEVICE = 2**30
 _MOST_RUNS_NAMED = 10
-
-
-class Sweep(NamedTuple):
-    """The leading axes of `states` and `metrics` are the `settings`, in order, then the seed."""
-
-    states: State
-    metrics: Metrics
-    settings: dict[str, list[Any]]
+# A compiled program takes about 1,000 of the 65,530 memory maps that Linux allows a process.
+_MOST_PROGRAMS_KEPT = 16
 
 
 @outside_any_mesh
@@ -39,6 +36,14 @@ def sweep(
     key: Key,
     *,
     seeds: int = 1,
+    run_dir: PathLike | None = None,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+    start_from: State | PathLike | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int | None = None,
+    eval_greedy: bool = False,
+    callback: Logger | None = None,
+    tensorboard: bool = False,
     progress: bool = True,
     devices: Sequence[Device] | None = None,
     **settings: Any,
@@ -46,117 +51,75 @@ def sweep(
     """Trains every combination of the listed `settings`, each from the same `seeds` keys.
 
     Seed `i` has the key `jax.random.split(key, seeds)[i]`. A run that diverges is named in a
-    warning, and leaves the others alone.
+    warning, and leaves the others alone. The other keywords are those of `fit`, but a record for
+    `callback` has arrays over a batch of runs, whose numbers are in its entry `run`.
     """
     agent, key = gathered((agent, checks.random_key(key)))
-    keys = jax.random.split(key, checks.count("seeds", seeds))
-    settings = {name: _listed(name, values) for name, values in settings.items()}
-    axes = {name: _stacked(agent, name, values) for name, values in settings.items()}
-    shape = (*map(len, settings.values()), len(keys))
-    total = math.prod(shape)
-    mesh = mesh_of(available(devices)[:total])
-    batch_size = _batch_size(agent, keys[0], total, mesh)
+    grid, watch = Grid.of(agent, settings, seeds), Watch.of(eval_every, eval_episodes, eval_greedy)
+    groups, devices = grid.groups(), available(devices)
+    plan = Plan(agent, key, watch, starting_point(agent, start_from), grid)
+    for group in groups:
+        check_start(group.agent, plan.trained)
+    outputs = Outputs(run_dir, checkpoint_seconds, progress, callback, tensorboard)
+    layout = {"batch_sizes": [_batch_size(group, key, devices) for group in groups]}
+    total_steps = sum(group.agent.planned_steps * len(group.runs) for group in groups)
 
-    batches = []
-    with progress_bar(agent, total, progress) as bar:
-        for first in range(0, total, batch_size):
-            # The last run fills up the last batch, so that all batches share one program.
-            *positions, seed = np.unravel_index(
-                np.minimum(np.arange(first, first + batch_size), total - 1), shape
-            )
-            changes = {
-                name: _rows(axes[name], at) for name, at in zip(axes, positions, strict=True)
-            }
-            changes, batch_keys = jax.device_put(
-                (changes, keys[seed]), NamedSharding(mesh, P(DEVICE_AXIS))
-            )
-            chunk = functools.partial(_batch_chunk, mesh, agent, changes)
-            run = _batch_init(mesh, agent, changes, batch_keys)
-            for later in in_chunks(chunk, run, agent, bar, min(batch_size, total - first)):
-                run = later
-            batches.append(gathered(run))
+    parts = []
+    with opened(plan, outputs, layout, total_steps) as session:
+        work = batches(groups, session.layout["batch_sizes"])
+        for index, shares in enumerate(work):
+            if index and index % _MOST_PROGRAMS_KEPT == 0:
+                jax.clear_caches()
+            for batch in shares:
+                part = _trained(session, groups[index].agent, batch, devices)
+                # The device holds only the batch that it is training.
+                keep = gathered if len(batch.runs) == grid.size else on_host
+                parts.append(part._replace(states=keep(part.states)))
+                del part
 
-    states, metrics = _assembled(batches, shape)
-    _warn_of_divergence(np.asarray(states.diverged_at), settings)
-    return Sweep(states, metrics, settings)
+    runs = Sweep(grid, parts)
+    _warn_of_divergence(runs.diverged_at.ravel(), grid)
+    return runs
 
 
-def _listed(name: str, values: Any) -> list[Any]:
-    is_array = isinstance(values, np.ndarray | jax.Array) and values.ndim == 1
-    if not (is_array or isinstance(values, list | tuple | range)) or len(values) == 0:
-        raise TypeError(f"{name} must be a list of one or more values to sweep, not {values!r}")
-    return values.tolist() if is_array else list(values)
+def _trained(session: Session, agent: Agent, batch: Batch, devices: list[Device]) -> Part:
+    plan, grid = session.plan, session.plan.grid
+    assert grid is not None
+    # Every process must have a part in the program, if only a repeated run.
+    devices = devices if jax.process_count() > 1 else devices[: batch.size]
+    batch = batch._replace(size=math.ceil(batch.size / len(devices)) * len(devices))
+    runs = batch.runs[batch.filled]
+    job = programs.Job(agent, plan.watch, grid.changes(runs), mesh_of(devices), is_batch=True)
+    keys = job.place(grid.keys(plan.key, runs))
+    new_state = functools.partial(programs.first_states, job.on_devices(), keys, plan.trained)
+    outcome = Driver(session, job, new_state, batch).train()
+    return Part(batch.runs, outcome.state, outcome.metrics)
 
 
-def _stacked(agent: Agent, name: str, values: list[Any]) -> PyTree:
-    """One setting's values, checked and cast, along a leading axis."""
-    if name in agent.settings() and not is_traced(agent.settings()[name]):
-        raise ValueError(f"{name} shapes the compiled program, so it cannot be swept; loop over it")
-    cast = [getattr(agent.replace(**{name: value}), name) for value in values]
-    if len({jax.tree.structure(value) for value in cast}) > 1:
-        raise ValueError(f"the values of {name} differ in kind, so they cannot be swept together")
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *cast)
-
-
-def _rows(tree: PyTree, rows: np.ndarray) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[rows], tree)
-
-
-def _batch_size(agent: Agent, key: Key, total: int, mesh: Mesh) -> int:
+def _batch_size(group: Group, key: Key, devices: list[Device]) -> int:
     """Runs at a time: equal batches, as few as fit in the devices' memory."""
-    memory = mesh.devices[0].memory_stats()
-    budget = memory["bytes_limit"] // 2 if memory else _CPU_BYTES_PER_DEVICE
-    state = jax.tree.leaves(jax.eval_shape(loop.init, agent, key))
-    # A chunk's input, its output and its spare resets are alive together.
-    run_bytes = 3 * sum(leaf.size * leaf.dtype.itemsize for leaf in state) + agent.working_bytes
-    per_device = math.ceil(total / mesh.size)
-    batches = math.ceil(per_device / max(budget // run_bytes, 1))
-    return math.ceil(per_device / batches) * mesh.size
+    own = next((d for d in devices if d.process_index == jax.process_index()), devices[0])
+    stats = own.memory_stats()
+    budget = stats["bytes_limit"] // 2 if stats else _CPU_BYTES_PER_DEVICE
+    state = jax.eval_shape(loop.init, group.agent, key)
+    # The state and the best one go into a chunk and come out of it, beside the spare resets. The
+    # replay buffer is updated in place, and copied once for the results.
+    copies = 5 * memory.bytes_of(state.replace(replay=None)) + 2 * memory.bytes_of(state.replay)
+    used = min(len(devices), len(group.runs))
+    per_device = math.ceil(len(group.runs) / used)
+    count = math.ceil(per_device / max(budget // (copies + group.agent.working_bytes), 1))
+    size = min(math.ceil(per_device / count) * used, len(group.runs))
+    return int(from_all(size).min())
 
 
-def _over_runs(mesh: Mesh, function: Any, *per_run: PyTree) -> PyTree:
-    return spread(jax.vmap(function), mesh, P(DEVICE_AXIS), P(DEVICE_AXIS))(*per_run)
-
-
-@functools.partial(jax.jit, static_argnames="mesh")
-def _batch_init(mesh: Mesh, agent: Agent, changes: dict[str, PyTree], keys: Key) -> Run:
-    def start(changes: dict[str, PyTree], key: Key) -> Run:
-        changed = agent.replace(**changes)
-        state = loop.init(changed, key)
-        return Run(state, loop.empty_records(changed, state, agent.num_updates))
-
-    return _over_runs(mesh, start, changes, keys)
-
-
-@functools.partial(jax.jit, static_argnames="mesh")
-def _batch_chunk(
-    mesh: Mesh, agent: Agent, changes: dict[str, PyTree], runs: Run, num_updates: Array
-) -> tuple[Run, Array]:
-    return _over_runs(
-        mesh,
-        lambda changes, run: run_chunk(agent.replace(**changes), run, num_updates),
-        changes,
-        runs,
-    )
-
-
-@functools.partial(jax.jit, static_argnames="shape")
-def _assembled(batches: list[Run], shape: tuple[int, ...]) -> tuple[State, Metrics]:
-    runs = jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[: math.prod(shape)], *batches)
-    results = runs.state, jax.vmap(Records.metrics)(runs.records)
-    return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), results)
-
-
-def _warn_of_divergence(diverged_at: np.ndarray, settings: dict[str, list[Any]]) -> None:
-    failed = np.argwhere(diverged_at)
+def _warn_of_divergence(diverged_at: np.ndarray, grid: Grid) -> None:
+    failed = np.flatnonzero(diverged_at)
     if not len(failed):
         return
-    lines = [f"{len(failed)} of {diverged_at.size} runs met a NaN or an infinity:"]
-    for *positions, seed in failed[:_MOST_RUNS_NAMED]:
-        chosen = [
-            f"{name}={settings[name][i]}" for name, i in zip(settings, positions, strict=True)
-        ]
-        update = diverged_at[(*positions, seed)]
-        lines.append(f"  {', '.join([*chosen, f'seed {seed}'])}: in update {update}")
-    lines.append("states.diverged_at has the update for each run, or 0.")
+    lines = [f"{len(failed)} of {grid.size} runs met a NaN or an infinity:"]
+    for run in failed[:_MOST_RUNS_NAMED]:
+        chosen = [f"{name}={value}" for name, value in grid.settings_of(run).items()]
+        chosen.append(f"seed {run % grid.seeds}")
+        lines.append(f"  {', '.join(chosen)}: in update {diverged_at[run]}")
+    lines.append("The result's diverged_at has the update for each run, or 0.")
     warnings.warn("\n".join(lines), RuntimeWarning, stacklevel=4)

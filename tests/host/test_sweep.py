@@ -20,7 +20,7 @@ def test_each_run_is_the_single_run_with_its_settings_and_seed(memory, monkeypat
     assert runs.metrics["step"].shape == (3, 5, 3, 6)
     for i, j, seed in np.ndindex(3, 5, 3):
         single = agent.replace(learning_rate=rates[i], env_params=worlds[j])
-        assert_close(pick(runs[:2], i, j, seed), jaxac.train(single, keys[seed]), 1e-3)
+        assert_close(pick((runs.states, runs.metrics), i, j, seed), jaxac.train(single, keys[seed]), 1e-3)
 
     one_bar = capsys.readouterr().err
     assert one_bar.count("\n") == 1
@@ -54,8 +54,6 @@ def test_a_nan_in_one_run_is_named_and_leaves_the_others_alone():
         ({"gamma": [0.9, 1.1]}, "gamma must be between 0 and 1"),
         ({"gamma": 0.9}, "gamma must be a list"),
         ({"gamma": []}, "gamma must be a list of one or more"),
-        ({"clip": [None, 0.2]}, "values of clip differ in kind"),
-        ({"num_envs": [4, 8]}, "num_envs shapes the compiled program"),
         ({"seeds": 0}, "seeds must be a whole number"),
         ({"devices": 2}, "devices must be a list"),
     ],

@@ -1,0 +1,47 @@
+"""The `jaxac` command. JAX is imported only once a command needs it, so that help is quick."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from jaxac.cli.parser import parse
+
+_FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options: dict[str, Any] = {}
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+        try:
+            command, options = parse(sys.argv[1:] if argv is None else list(argv))
+            from jaxac.cli.commands import run
+
+            run(command, options)
+        except FloatingPointError as error:
+            return _fail(error, _FAILED)
+        except (ImportError, OSError, TypeError, ValueError) as error:
+            return _fail(error, _BAD_INPUT)
+        except KeyboardInterrupt:
+            return _fail(_stopped("interrupted", options), _INTERRUPTED)
+        except SystemExit as stop:
+            # argparse has had its say. Once options are read, this can only be SIGTERM.
+            status = int(stop.code or 0)
+            return _fail(_stopped("terminated", options), status) if options else status
+    return 0
+
+
+def _stopped(how: str, options: dict[str, Any]) -> str:
+    if options.get("out") and "algorithm" in options:
+        return f"{how}; the same command goes on from the last checkpoint in {options['out']}"
+    return how
+
+
+def _fail(reason: object, status: int) -> int:
+    _say(reason)
+    return status
+
+
+def _say(message: object) -> None:
+    print(f"jaxac: {message}", file=sys.stderr)
