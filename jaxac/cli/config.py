@@ -26,7 +26,12 @@ def read(file: str) -> dict[str, Any]:
             "env = \"CartPole-v1\", out = 'C:\\runs\\a'"
         ) from error
     options = {key.replace("-", "_"): value for key, value in table.items()}
-    for key in table:
+    for key, value in table.items():
+        if isinstance(value, str) and not value.isprintable():
+            raise ValueError(
+                f"{file}: {key} reads as {value!r}. In double quotes a backslash starts an escape; "
+                "use single quotes."
+            )
         if "-" in key and key.replace("-", "_") in table:
             raise ValueError(f"{file} sets {key} twice, once with underscores")
     return options

@@ -20,9 +20,6 @@ from jaxac.storage.files import PathLike, RunFolderError
 from jaxac.storage.folder import RunFolder
 from jaxac.types import Key
 
-# Networks with the same shapes but another of these compute something else.
-_UNSEEN_IN_SHAPES = ("activation",)
-
 
 @outside_any_mesh
 def load(
@@ -91,12 +88,13 @@ def _state_for(agent: Agent, folder: RunFolder) -> State:
         raise RunFolderError(
             f"{folder.path} holds a sweep; start from one state, jaxac.load(..., run=N)[1]"
         )
-    for name in _UNSEEN_IN_SHAPES:
-        if name in stored["settings"] and stored["settings"][name] != getattr(agent, name, None):
-            raise RunFolderError(
-                f"the networks in {folder.path} have {name}={stored['settings'][name]!r}; "
-                "give the new agent the same"
-            )
+    # The one setting that changes what networks compute, and none of their shapes.
+    activation = stored["settings"].get("activation")
+    has_hidden_layers = stored["settings"].get("network") not in ("linear", "tabular")
+    if has_hidden_layers and activation != getattr(agent, "activation", None):
+        raise RunFolderError(
+            f"the networks in {folder.path} have activation={activation!r}; use the same"
+        )
     key = _key(stored)
     like = saved.shapes(agent, key).replace(opt_state=None, envs=None, replay=None)
     return saved.restored_state(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -82,14 +83,15 @@ class Session:
 
     def log(self, batch: Batch | None, metrics: Arrays, windows: range) -> None:
         """One record for each window: of numbers for a single run, of arrays for a batch."""
-        for window in windows if self.loggers else ():
+        for logger, window in itertools.product(self.loggers, windows):
             record = {name: values[..., window] for name, values in metrics.items()}
             record["step"] = record["step"].astype(np.int64)
-            for logger in self.loggers if record["update"].any() else ():
-                if batch is None:
-                    logger({name: value.item() for name, value in record.items()})
-                else:
-                    logger({"run": batch.runs, **record})
+            if not record["update"].any():
+                continue
+            if batch is None:
+                logger({name: value.item() for name, value in record.items()})
+            else:
+                logger({"run": batch.runs, **record})
 
     def is_save_due(self) -> bool:
         has_waited = time.monotonic() - self._last_save >= self.checkpoint_seconds
@@ -153,7 +155,10 @@ def opened(
             with together():
                 if is_leader():
                     if outputs.tensorboard:
-                        loggers.append(stack.enter_context(tensorboard_logger(folder.tensorboard)))
+                        # First, so that it misses nothing if the callback raises.
+                        loggers.insert(
+                            0, stack.enter_context(tensorboard_logger(folder.tensorboard))
+                        )
                     stack.enter_context(folder.claimed(plan.agent, plan.description(), layout))
             with together():
                 layout = folder.description()["layout"]

@@ -91,6 +91,8 @@ def _write(folder: Path, checkpoint: Checkpoint) -> None:
     arrays = {name: array for name, array in notes.pop("arrays").items() if array.size}
     folder.mkdir()
     _orbax().save(folder.resolve() / _ARRAYS, arrays)
+    # orbax notes the absolute path there, which is not for those whom a run is shared with.
+    (folder / _ARRAYS / "commit_success.txt").write_bytes(b"")
     (folder / _NOTES).write_text(json.dumps(notes), "utf-8")
     (folder / _CHECKSUMS).write_text(json.dumps(_checksums(folder), indent=1), "utf-8")
     for path in [*folder.rglob("*"), folder]:

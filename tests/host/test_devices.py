@@ -12,6 +12,7 @@ def test_importing_changes_no_setting_and_starts_no_backend():
 import jax
 before = dict(jax.config.values)
 import jaxac
+from jaxac import *
 assert before.items() <= jax.config.values.items()
 jaxac.use_cpu_cores(3)
 assert len(jax.devices("cpu")) == 3

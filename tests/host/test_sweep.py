@@ -20,7 +20,9 @@ def test_each_run_is_the_single_run_with_its_settings_and_seed(memory, monkeypat
     assert runs.metrics["step"].shape == (3, 5, 3, 6)
     for i, j, seed in np.ndindex(3, 5, 3):
         single = agent.replace(learning_rate=rates[i], env_params=worlds[j])
-        assert_close(pick((runs.states, runs.metrics), i, j, seed), jaxac.train(single, keys[seed]), 1e-3)
+        assert_close(
+            pick((runs.states, runs.metrics), i, j, seed), jaxac.train(single, keys[seed]), 1e-3
+        )
 
     one_bar = capsys.readouterr().err
     assert one_bar.count("\n") == 1
