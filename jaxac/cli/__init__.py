@@ -1,5 +1,6 @@
 """The `jaxac` command. JAX is imported only once a command needs it, so that help is quick."""
 
+import logging
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ _FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     options: dict[str, Any] = {}
+    _hush_failed_writes()
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         try:
@@ -30,6 +32,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             status = int(stop.code or 0)
             return _fail(_stopped("terminated", options), status) if options else status
     return 0
+
+
+def _hush_failed_writes() -> None:
+    """orbax's threads print tracebacks of a failed write, which `main` reports in one line."""
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).addFilter(lambda record: not record.exc_info)
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda event: (
+        None if str(event.exc_value) == "Event loop is closed" else report(event)
+    )
 
 
 def _stopped(how: str, options: dict[str, Any]) -> str:
