@@ -82,7 +82,7 @@ def _sweep(
         first.pop("env_params", None)
     agent, key = AGENTS[algorithm].create(env, **first), _key(seed)
     _check_metric(agent, key, metric, keywords["eval_every"] is not None)
-    table = sweep(agent, key, run_dir=out, **keywords, **swept).table(metric)
+    table = sweep(agent, key, run_dir=out, **keywords | swept).table(metric)
     if is_leader():
         scores = dict.fromkeys(["iqm", "low", "high"], "{:.4g}".format)
         ranked = table.sort_values("iqm", ascending=False, kind="stable")

@@ -58,7 +58,7 @@ def merged(
             values = _values(value, isinstance(defaults[name], tuple), is_sweep)
             settings[name] = [None if is_number and x in ("none", "None") else x for x in values]
         elif name != "env_params":
-            parse = declared[name].parse if name in declared else str
+            parse: Any = declared[name].parse if name in declared else str
             check = {bool: checks.flag, number: _checked_number}.get(parse, checks.text)
             options[name] = check(name, value)
     for name, value in from_flags.items():

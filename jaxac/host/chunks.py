@@ -45,7 +45,8 @@ class Driver:
     ) -> None:
         self.session, self.agent, self.job = session, job.agent, job.on_devices()
         self.new_state, self.batch = new_state, batch
-        self.checkpoints = session.folder and session.folder.checkpoints(batch and batch.number)
+        number = batch.number if batch else None
+        self.checkpoints = session.folder.checkpoints(number) if session.folder else None
         # The records from before the run was last extended, which had other windows.
         self.earlier: Arrays = {}
 
@@ -70,7 +71,7 @@ class Driver:
     def _first_run(self) -> Run | Outcome:
         """The run to train on, or the outcome if it has finished before."""
         with together():
-            checkpoint = self.checkpoints and self.checkpoints.newest(whole=True)
+            checkpoint = self.checkpoints.newest(whole=True) if self.checkpoints else None
         if np.ptp(from_all(checkpoint.arrays["state.update"].max() if checkpoint else 0)):
             raise RunFolderError("processes see different checkpoints; they must share run_dir")
         if checkpoint is None:

@@ -140,5 +140,5 @@ def _newest(folder: RunFolder, batch: int | None = None) -> Checkpoint:
 
 
 def _key(stored: Description) -> Key:
-    bits = np.array(stored["key"]["bits"], np.uint32)
+    bits = jax.numpy.array(stored["key"]["bits"], np.uint32)
     return jax.random.wrap_key_data(bits, impl=stored["key"]["kind"])

@@ -135,7 +135,7 @@ class Session:
 
             with folder.writing():
                 first()
-                write_table(folder, metrics, grid and grid.description())
+                write_table(folder, metrics, grid.description() if grid else None)
 
         self.wait()
         self._saving, self._is_table_behind = self.writer.submit(write), False

@@ -117,7 +117,7 @@ def _warn_of_divergence(diverged_at: np.ndarray, grid: Grid) -> None:
     if not len(failed):
         return
     lines = [f"{len(failed)} of {grid.size} runs met a NaN or an infinity:"]
-    for run in failed[:_MOST_RUNS_NAMED]:
+    for run in failed[:_MOST_RUNS_NAMED].tolist():
         chosen = [f"{name}={value}" for name, value in grid.settings_of(run).items()]
         chosen.append(f"seed {run % grid.seeds}")
         lines.append(f"  {', '.join(chosen)}: in update {diverged_at[run]}")

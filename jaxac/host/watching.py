@@ -26,7 +26,7 @@ _EVALUATION_STREAM = np.uint32(2**32 - 1)
 
 class Watch(struct.PyTreeNode):
     eval_every: np.float32 | None
-    target_return: np.float32 | None
+    target_return: Array | None
     eval_episodes: int = struct.field(pytree_node=False)
     eval_greedy: bool = struct.field(pytree_node=False)
 
@@ -36,9 +36,7 @@ class Watch(struct.PyTreeNode):
             raise ValueError("eval_episodes and eval_greedy are not used without eval_every")
         return cls(
             None if every is None else np.float32(checks.count("eval_every", every)),
-            None
-            if target_return is None
-            else np.float32(checks.finite("target_return", target_return)),
+            None if target_return is None else checks.finite("target_return", target_return),
             32 if episodes is None else checks.count("eval_episodes", episodes),
             checks.flag("eval_greedy", greedy),
         )
@@ -56,7 +54,7 @@ class Run(NamedTuple):
     records: Records
     evaluations: Metrics  # one entry for each window
     best: State  # without its replay buffer
-    best_return: Array
+    best_return: Any
 
     @classmethod
     def starting_at(cls, agent: Agent, watch: Watch, state: State) -> Self:

@@ -188,7 +188,7 @@ def _objects_in(value: Any) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=64)
-def _is_named(env: envs.Env) -> bool:
+def _is_named(env: Any) -> bool:
     """Whether the name alone makes this environment, and not one with other arguments."""
     if env.name not in envs.names():
         return False
