@@ -75,14 +75,14 @@ def _sweep(
     metric: str,
     **keywords: Any,
 ) -> None:
-    swept = {name: values for name, values in settings.items() if len(values) != 1}
+    swept: dict[str, Any] = {name: values for name, values in settings.items() if len(values) != 1}
     # The first values, since the defaults of swept settings might clash with the others.
     first = {name: values[0] for name, values in settings.items() if values}
     if "env_params" in swept:
         first.pop("env_params", None)
     agent, key = AGENTS[algorithm].create(env, **first), _key(seed)
     _check_metric(agent, key, metric, keywords["eval_every"] is not None)
-    table = sweep(agent, key, run_dir=out, **keywords | swept).table(metric)
+    table = sweep(agent, key, run_dir=out, **keywords, **swept).table(metric)
     if is_leader():
         scores = dict.fromkeys(["iqm", "low", "high"], "{:.4g}".format)
         ranked = table.sort_values("iqm", ascending=False, kind="stable")

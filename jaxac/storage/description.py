@@ -187,8 +187,7 @@ def _objects_in(value: Any) -> Iterator[str]:
             yield from _objects_in(item)
 
 
-@functools.lru_cache(maxsize=64)
-def _is_named(env: Any) -> bool:
+def _is_named(env: envs.Env) -> bool:
     """Whether the name alone makes this environment, and not one with other arguments."""
     if env.name not in envs.names():
         return False

@@ -49,4 +49,6 @@ def python(program, *arguments, cache=None, **options):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Apart from drafts, to which a failed write's threads may still be adding."""
+    paths = (path for path in folder.rglob("*") if ".unfinished" not in str(path))
+    return {path: path.read_bytes() for path in paths if path.is_file()}
