@@ -16,6 +16,7 @@ import jax
 
 import jaxac
 from jaxac.agents import AGENTS
+from jaxac.host.session import CHECKPOINT_SECONDS
 
 
 def seconds(agent: jaxac.Agent, checkpoint_seconds: float | None) -> float:
@@ -54,7 +55,7 @@ def main() -> None:
     parser.add_argument("--env", default="CartPole-v1")
     parser.add_argument("--total-steps", type=float, default=1e6)
     parser.add_argument("--num-envs", type=int)
-    parser.add_argument("--checkpoint-seconds", type=float, default=1.0)
+    parser.add_argument("--checkpoint-seconds", type=float, default=CHECKPOINT_SECONDS)
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--only", choices=["time", "memory"])
     parser.add_argument("--times", type=int, help=argparse.SUPPRESS)

@@ -114,6 +114,9 @@ def _eval(
     if gif is not None:
         from jaxac.plots import episode_gif
 
+        # pygame, which draws classic control, would look for a screen and a sound card.
+        for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+            os.environ.setdefault(driver, "dummy")
         episode_gif(agent, state, key, gif, greedy)
         print(f"wrote {gif}")
 

@@ -1,5 +1,6 @@
 """Run folders. These tests are in one file because they share compiled programs."""
 
+import gc
 import json
 import os
 import pickle
@@ -17,6 +18,7 @@ import pandas as pd
 import pytest
 
 import jaxac
+from jaxac import memory
 from jaxac.host import chunks
 from jaxac.host import sweep as sweep_module
 from jaxac.storage.arrays import to_arrays, within
@@ -72,6 +74,7 @@ def assert_refused(run_dir, message, call):
 VICTIM = """
 import pathlib, sys, threading, jaxac
 jaxac.use_cpu_cores(2)
+from jaxac import memory
 from jaxac.host import chunks
 from tests.host import small
 chunks._CHUNK_SECONDS = 0
@@ -213,6 +216,7 @@ def test_a_folder_in_use_is_refused_until_its_process_dies(half_done):
     assert_same_bits(fit(half_done, callback=intrude), fit())
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # orbax's threads
 def test_a_full_disk_keeps_what_was_saved(half_done):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
@@ -388,16 +392,32 @@ def test_a_chunk_updates_the_replay_buffer_in_place(monkeypatch):
     assert not state.replay.obs.committed
 
 
-def test_a_sweep_keeps_its_batches_when_it_moves_to_other_devices(tmp_path, monkeypatch):
+def test_neither_memory_nor_the_folder_grows_as_a_run_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "_CHUNK_SECONDS", 0)
+    sizes = []
+
+    def measure(record):
+        gc.collect()
+        sizes.append(memory.bytes_of(jax.live_arrays()))
+
+    fit(tmp_path, checkpoint_seconds=0, callback=lambda r: r["update"] in (6, 60) and measure(r))
+    assert sizes[1] <= sizes[0]
+    assert len(list((tmp_path / "checkpoints").iterdir())) == 2
+
+
+@pytest.mark.parametrize(("first", "then"), [(CPUS, CPUS[:1]), (CPUS[:1], CPUS)])
+def test_a_sweep_keeps_its_batches_when_it_moves_to_other_devices(
+    first, then, tmp_path, monkeypatch
+):
     expected = small.sweep()
-    stopped(small.sweep, tmp_path)
+    stopped(small.sweep, tmp_path, devices=first)
     with pytest.raises(jaxac.RunFolderError, match="has not finished"):
         jaxac.load_sweep(tmp_path)
     assert_refused(tmp_path, "holds a sweep", lambda: fit(tmp_path))
     assert_refused(tmp_path, "sweep.seeds is 3 there", lambda: small.sweep(tmp_path, seeds=4))
 
     monkeypatch.setattr(sweep_module, "_CPU_BYTES_PER_DEVICE", 1)
-    runs = small.sweep(tmp_path, devices=CPUS[:1])
+    runs = small.sweep(tmp_path, devices=then)
     assert_close((runs.states, runs.metrics), (expected.states, expected.metrics))
     loaded = jaxac.load_sweep(tmp_path)
     assert_same_bits((loaded.states, loaded.metrics), (runs.states, runs.metrics))
@@ -426,6 +446,7 @@ def test_a_sweep_gives_a_table_its_best_setting_and_any_run():
 
 
 def test_a_setting_that_changes_shapes_is_swept_one_program_at_a_time(tmp_path):
+    stopped(small.sweep, tmp_path, num_envs=[64, 4])  # in the second batch
     runs, alone = small.sweep(tmp_path, num_envs=[64, 4]), small.sweep()
     assert runs.metrics["step"].shape == (2, 2, 3, 20)
     assert_same_bits(pick(runs.metrics, slice(None), 1), alone.metrics)
