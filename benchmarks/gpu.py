@@ -70,7 +70,8 @@ def _kernel_lists(results: list[speed.Result]) -> Iterator[str]:
         yield f"{result.name}, {result.side}: microseconds and launches in one update"
         launches, microseconds = result.profile
         for name, total in microseconds.most_common(_TOP_KERNELS):
-            yield f"{total / result.work.updates:10.1f} {launches[name] / result.work.updates:7.1f}  {name[:80]}"
+            time, count = (x / result.work.updates for x in (total, launches[name]))
+            yield f"{time:10.1f} {count:7.1f}  {name[:80]}"
 
 
 if __name__ == "__main__":

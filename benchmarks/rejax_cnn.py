@@ -1,4 +1,4 @@
-"""rejax has no convolutional network, so this gives it jaxac's, as a user of Flax would write it."""
+"""rejax has no convolutional network, so this gives it jaxac's, written in plain Flax."""
 
 from typing import Any
 

@@ -90,7 +90,7 @@ def descend(
         old = carry, jax.tree.map(jnp.zeros_like, new[1])
         return jax.tree.map(functools.partial(jnp.where, is_used), new, old)
 
-    def step_and_add(carry: tuple[_Carry, Metrics], rows: Array | None) -> tuple[PyTree, None]:
+    def step_and_add(carry: tuple[_Carry, Array], rows: Array | None) -> tuple[PyTree, None]:
         learned, metrics = body(carry[0], rows)
         return (learned, carry[1] + ravel_pytree(metrics)[0]), None
 

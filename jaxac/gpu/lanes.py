@@ -61,6 +61,7 @@ def run(
             _check(result.aval)
         if name in rules:
             return [rules[name](*inputs, **params)]
+        results: Any
         if name in _ELEMENTWISE:
             results = each(functools.partial(step.primitive.bind, **params), *map(entries, inputs))
         elif name in _RULES:
@@ -68,7 +69,7 @@ def run(
         else:
             raise Unsupported(name)
         results = results if step.primitive.multiple_results else [results]
-        shapes = (result.aval.shape for result in step.outvars)
+        shapes = (result.aval.shape for result in step.outvars)  # type: ignore[attr-defined]
         return [_array(x).reshape(shape) for x, shape in zip(results, shapes, strict=True)]
 
     return [entries(result) for result in jaxprs.run(traced, args, apply)]

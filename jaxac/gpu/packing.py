@@ -5,7 +5,7 @@ XLA starts a kernel to copy or store each array of a loop, however small it is.
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,10 +43,11 @@ class Layout:
     def unpack(self, packed: Packed) -> PyTree:
         parts = iter(jax.lax.split(packed.words, [n for n in self._entries if n]))
         others = iter(packed.others)
-        return self._structure.unflatten(
+        leaves = [
             _from_words(next(parts).T, raw, like) if entries else next(others)
             for like, raw, entries in zip(self._like, self._raw, self._entries, strict=True)
-        )
+        ]
+        return jax.tree.unflatten(self._structure, leaves)
 
 
 def scan(
@@ -89,7 +90,7 @@ def _as_words(raw: Array) -> Array:
     return raw.astype(jnp.uint32) if raw.dtype == bool else raw.view(jnp.uint32)
 
 
-def _from_words(words: Array, raw: Array, like: Array) -> Array:
+def _from_words(words: Array, raw: Array, like: Any) -> Array:
     values = words != 0 if raw.dtype == bool else words.view(raw.dtype)
     values = values.reshape(-1, *raw.shape[1:]) if raw.shape else values[0, 0]
     return values if raw.dtype == like.dtype else jax.random.wrap_key_data(values, dtype=like.dtype)

@@ -45,7 +45,7 @@ def _is_point_update(grid: Array, index: Array, value: Array, mode: Any, **_: An
     """One entry of a small array, where an index out of bounds changes nothing."""
     is_one_entry = jnp.size(value) == 1 and index.shape == (grid.ndim,)
     drops = mode == jax.lax.GatherScatterMode.FILL_OR_DROP
-    return is_one_entry and drops and 0 < grid.ndim and grid.size <= _LARGEST_GRID
+    return is_one_entry and drops and grid.ndim > 0 and grid.size <= _LARGEST_GRID
 
 
 def _mask(shape: tuple[int, ...], position: dict[int, Array]) -> Array:

@@ -5,11 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental import pallas as pl
 from jax.extend import core
 
 from jaxac.gpu import fused_mlp, lanes, tiles
 from jaxac.gpu.lanes import Unsupported
+from jaxac.gpu.layers import WIDEST_LAYER, Arithmetic, Layer
 from jaxac.gpu.packing import Layout, Packed
 from jaxac.gpu.tiles import Stored, span
 from jaxac.types import Array, PyTree
@@ -21,7 +23,7 @@ _WARPS = 4
 
 def scan(body: Callable[[PyTree, PyTree], PyTree], carry: PyTree, inputs: PyTree) -> PyTree:
     """`jax.lax.scan`, for a `body` that treats each environment alone. May be `Unsupported`."""
-    length, num_envs = jax.tree.leaves(inputs)[0].shape[:2]
+    num_envs = jax.tree.leaves(inputs)[0].shape[1]
     now = jax.tree.map(lambda x: x[0], inputs)
     layouts = [Layout(tree, num_envs) for tree in (carry, now, jax.eval_shape(body, carry, now)[1])]
     if not all(layout.is_complete for layout in layouts):
@@ -90,29 +92,28 @@ def _run(traced: core.ClosedJaxpr, first: Array, inputs: Array) -> tuple[Array, 
 def _mlp_rule(constants: list[lanes.Shared]) -> Callable[..., lanes.Entries]:
     """Loads all that may be weights now, ahead of the loop. The compiler drops the rest."""
     loaded = {
-        id(x): Stored(x.ref, x.shape).load()
-        for x in constants
-        if 0 < len(x.shape) < 3 and max(x.shape) <= lanes.MOST_ENTRIES
+        id(array): Stored(array.ref, array.shape).load()
+        for array in constants
+        if len(array.shape) in (1, 2) and max(array.shape) <= WIDEST_LAYER
     }
 
-    def mlp(features: Any, *weights: Any, arithmetic: fused_mlp.Arithmetic) -> lanes.Entries:
-        if (
-            features.shape[0] != 1
-            or not all(id(x) in loaded for x in weights)
-            or isinstance(features, lanes.Shared)
-        ):
-            raise Unsupported("a network whose weights or inputs are not where they should be")
-        arrays = [loaded[id(x)] for x in weights]
-        layers = [
-            fused_mlp.Layer(bias[None], kernel)
-            for bias, kernel in zip(arrays[::2], arrays[1::2], strict=True)
-        ]
-        column = span(tiles.side_for(features.size))[None]
-        x = jnp.zeros((len(features.flat[0]), column.size), jnp.float32)
-        for i, feature in enumerate(features.flat):
-            x = jnp.where(column == i, feature[:, None], x)
-        y, (count,) = arithmetic.outputs(x, layers), weights[-2].shape
-        column = span(y.shape[1])[None]
-        return lanes.of([jnp.where(column == i, y, 0).sum(1) for i in range(count)], (1, count))
+    def mlp(features: Any, *weights: Any, arithmetic: Arithmetic) -> lanes.Entries:
+        is_own_row = isinstance(features, np.ndarray) and len(features) == 1
+        if not (is_own_row and all(id(array) in loaded for array in weights)):
+            raise Unsupported("a network that is not a fixed function of one environment")
+        arrays = [loaded[id(array)] for array in weights]
+        layers = list(map(Layer, arrays[::2], arrays[1::2]))
+        outputs = arithmetic.outputs(_side_by_side(features[0]), layers)
+        column, (count,) = span(outputs.shape[1])[None], weights[-2].shape
+        columns = [jnp.where(column == i, outputs, 0).sum(1) for i in range(count)]
+        return lanes.of(columns, (1, count))
 
     return mlp
+
+
+def _side_by_side(columns: lanes.Entries) -> Array:
+    position = span(tiles.side_for(len(columns)))[None]
+    tile = jnp.zeros((len(columns[0]), position.size), jnp.float32)
+    for i, column in enumerate(columns):
+        tile = jnp.where(position == i, column[:, None], tile)
+    return tile

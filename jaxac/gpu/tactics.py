@@ -40,7 +40,7 @@ def tuned(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         return function(*args)
 
     def plain(*leaves: Any) -> PyTree:
-        return function(*structure.unflatten(leaves))
+        return function(*jax.tree.unflatten(structure, leaves))
 
     def for_gpu(*leaves: Any) -> PyTree:
         with targeting(True):

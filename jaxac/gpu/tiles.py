@@ -73,3 +73,23 @@ class Stored(NamedTuple):
             return self.ref.at[self.offset + indices[0]], indices[0] < self.shape[0]
         row, column, (height, width) = indices[0][:, None], indices[1][None], self.shape
         return self.ref.at[self.offset + row * width + column], (row < height) & (column < width)
+
+
+class Blocks(NamedTuple):
+    """Rows in blocks of one tile, of which each program takes several in turn."""
+
+    rows: int
+    each: int
+    programs: int
+
+    @classmethod
+    def of(cls, rows: int, most_rows: int, most_programs: int, fewest_each: int = 2) -> "Blocks":
+        size = min(side_for(rows), most_rows)
+        count = pl.cdiv(rows, size)
+        each = min(max(pl.cdiv(count, most_programs), fewest_each), count)
+        return cls(size, each, pl.cdiv(count, each))
+
+    def indexer(self) -> Callable[[Array | int], Array]:
+        """From the number of one of this program's blocks to its rows."""
+        first = pl.program_id(0) * self.each
+        return lambda block: span(self.rows, (first + block) * self.rows)

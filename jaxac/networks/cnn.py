@@ -28,7 +28,7 @@ class CNN(nn.Module):
     def __call__(self, features: Array) -> Array:
         height, width = (size - SIDE + 1 for size in self.shape[:2])
         images = features.reshape(-1, *self.shape[:2], math.prod(self.shape[2:]))
-        # As a product with patches, vmap gives a batched product and not a slow grouped convolution.
+        # As a product with patches, vmap gives a batched product, not a slow grouped convolution.
         corners = itertools.product(range(SIDE), repeat=2)
         patches = jnp.concatenate(
             [images[:, y : y + height, x : x + width] for y, x in corners], -1

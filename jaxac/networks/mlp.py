@@ -1,10 +1,11 @@
 """A multi-layer perceptron. Leading axes of the input are a batch."""
 
+import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -51,15 +52,17 @@ class MLP(nn.Module):
 
     def _fused(self, widths: tuple[int, ...], layers: list[PyTree], rows: Array) -> Array | None:
         from jaxac.gpu import fused_mlp
+        from jaxac.gpu.layers import Arithmetic, Layer, tanh
 
-        if not fused_mlp.fits(widths, rows, needs_whole_tiles=self.layer_norm):
+        if not fused_mlp.fits(widths, len(rows), needs_whole_tiles=self.layer_norm):
             return None
-        function = fused_mlp.tanh if self.activation == "tanh" else ACTIVATIONS[self.activation]
-        arithmetic = fused_mlp.Arithmetic(_Activation(function, self.layer_norm), self.dtype)
-        return fused_mlp.apply(arithmetic, [fused_mlp.Layer(**layer) for layer in layers], rows)
+        function = tanh if self.activation == "tanh" else ACTIVATIONS[self.activation]
+        arithmetic = Arithmetic(_Activation(function, self.layer_norm), self.dtype)
+        return fused_mlp.apply(arithmetic, [Layer(**layer) for layer in layers], rows)
 
 
-class _Activation(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Activation:
     function: Callable[[Array], Array]
     layer_norm: bool
 

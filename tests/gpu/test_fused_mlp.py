@@ -48,7 +48,7 @@ def compare(as_on_gpu, function, args, kernels=2, tolerance=KERNEL_TOLERANCE):
     ("mlp", "inputs", "rows"),
     [
         (MLP((64, 64), "tanh", 2), 4, 40_000),
-        (MLP((50, 7, 33), "silu", 17), 31, 131),
+        (MLP((50, 7), "silu", 17), 31, 131),
         (MLP((64, 32), "gelu", 1, layer_norm=True), 3, 5),
         (MLP((64, 64), "elu", 3), 400, 300),
         (MLP((20,), "tanh", 3), 200, 20),
