@@ -61,7 +61,9 @@ def _after_first_product(
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _mlp(arithmetic: Arithmetic, layers: list[Layer], rows: Array) -> Array:
-    return forward(arithmetic, layers, jax.tree.leaves(layers), rows)
+    # Acting has few rows and separate arrays. Learning has many, and slices of one vector.
+    weights = jax.tree.leaves(layers) if len(rows) <= FEW_ROWS else [as_vector(layers)]
+    return forward(arithmetic, layers, weights, rows)
 
 
 def _mlp_with_residuals(arithmetic: Arithmetic, *args: PyTree) -> tuple[Array, PyTree]:
