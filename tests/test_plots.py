@@ -49,6 +49,14 @@ def test_a_curve_is_the_interquartile_mean_of_its_seeds_and_bridges_empty_window
     assert [text.get_text() for text in ax.get_legend().texts] == ["stacked", "listed"]
 
 
+def test_seeds_whose_steps_differ_keep_the_ends_of_their_curve():
+    later = metrics_of([3, 5]) | {"step": np.array([12.0, 18.0])}
+    (line,) = plots.learning_curves([metrics_of([0, 10]), later]).lines
+    assert line.get_xydata().tolist() == [[12, 2.5], [18, 6.5]]
+    (line,) = plots.learning_curves(metrics_of([np.nan, np.nan])).lines
+    assert line.get_xydata().size == 0
+
+
 def test_a_heat_map_puts_each_score_at_its_settings(swept):
     expected = [[0.5, 2.5, 4.5], [6.5, 8.5, np.nan]]
     for axes, scores in [({"x": "rate"}, expected), ({}, np.transpose(expected))]:

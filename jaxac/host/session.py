@@ -39,7 +39,7 @@ class Outputs(NamedTuple):
 
     def check(self) -> None:
         seconds = self.checkpoint_seconds
-        if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
+        if np.asarray(seconds).dtype.kind not in "fiu" or np.ndim(seconds) or not seconds >= 0:
             raise ValueError(f"checkpoint_seconds must be a number from 0 up, not {seconds!r}")
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be a function of one record, not {self.callback!r}")

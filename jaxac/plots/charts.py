@@ -117,17 +117,16 @@ def _named(sources: tuple[Any, ...]) -> list[tuple[str, Source]]:
 
 
 def _by_seed(records: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """A column for each run, over the steps of the first. Gaps inside a run are bridged."""
-    runs = [run for _, run in records.groupby("run")]
-    steps = runs[0]["step"].to_numpy()
-
-    def at_steps(run: pd.DataFrame) -> np.ndarray:
-        known = run[run[metric].notna()]
-        if known.empty:
-            return np.full(len(steps), np.nan)
-        return np.interp(steps, known["step"], known[metric], left=np.nan, right=np.nan)
-
-    return pd.DataFrame(np.transpose([at_steps(run) for run in runs]), index=steps)
+    """A column for each run, over the steps that all of them cover. Gaps are bridged."""
+    runs = [run[run[metric].notna()] for _, run in records.groupby("run")]
+    if any(run.empty for run in runs):
+        return pd.DataFrame(np.empty((0, len(runs))))
+    first = max(run["step"].iloc[0] for run in runs)
+    last = min(run["step"].iloc[-1] for run in runs)
+    # The first run's steps stand for all. Those of whole episodes differ a little between seeds.
+    steps = np.unique(runs[0]["step"].clip(first, last)) if first <= last else np.array([last])
+    columns = [np.interp(steps, run["step"], run[metric]) for run in runs]
+    return pd.DataFrame(np.transpose(columns), index=steps)
 
 
 def _new_axes(width: float) -> Axes:
