@@ -5,7 +5,7 @@ Sampling takes noise and not a key, so that a rollout draws all of its noise at 
 
 import functools
 import math
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +48,7 @@ class Categorical(NamedTuple):
         return shifted - jnp.log(_fold(jnp.add, jnp.exp(shifted)))[..., None]
 
 
-def _fold(combine: jnp.ufunc, x: Array) -> Array:
+def _fold(combine: Any, x: Array) -> Array:
     """Reduces the last axis. Written out, a short one fuses with what is around it."""
     if x.shape[-1] > _MOST_WRITTEN_OUT:
         return combine.reduce(x, -1)
@@ -109,7 +109,8 @@ class UniformIf(NamedTuple):
     def sample(self, noise: Array) -> Array:
         if isinstance(self.policy, Categorical):
             return Categorical(jnp.where(self.condition, 0, self.policy.logits)).sample(noise)
-        uniform = jax.lax.erf(noise / math.sqrt(2))
+        # erf(x / √2) to within 0.0004 (Hendrycks and Gimpel, 2016). GPU kernels have no erf.
+        uniform = jnp.tanh(math.sqrt(2 / math.pi) * (noise + 0.044715 * noise**3))
         return jnp.where(self.condition, uniform, self.policy.sample(noise))
 
 
