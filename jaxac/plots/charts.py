@@ -124,7 +124,9 @@ def _by_seed(records: pd.DataFrame, metric: str) -> pd.DataFrame:
     first = max(run["step"].iloc[0] for run in runs)
     last = min(run["step"].iloc[-1] for run in runs)
     # The first run's steps stand for all. Those of whole episodes differ a little between seeds.
-    steps = np.unique(runs[0]["step"].clip(first, last)) if first <= last else np.array([last])
+    steps = np.unique(
+        records.loc[records["run"] == records["run"].min(), "step"].to_numpy().clip(first, last)
+    )
     columns = [np.interp(steps, run["step"], run[metric]) for run in runs]
     return pd.DataFrame(np.transpose(columns), index=steps)
 
