@@ -58,7 +58,7 @@ def outside_any_mesh(function: Callable[Params, Result]) -> Callable[Params, Res
 
 def mesh_of(devices: Sequence[Device]) -> Mesh | None:
     """None for the default device alone, where arrays need no placing and no fetching back."""
-    default = jax.config.jax_default_device or jax.local_devices()[0]
+    default = jax.config.values["jax_default_device"] or jax.local_devices()[0]
     return None if list(devices) == [default] else Mesh(devices, (DEVICE_AXIS,))
 
 

@@ -52,8 +52,8 @@ class Checkpoints:
                 return checkpoint
         if self._damaged:
             raise RunFolderError(
-                f"every checkpoint in {self.path} is damaged. Restore the folder from a copy, or "
-                "start again in another."
+                f"every checkpoint in {self.path} is damaged. Restore that folder from a copy, or "
+                "remove it to train its runs again."
             )
         return None
 
