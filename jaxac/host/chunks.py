@@ -12,10 +12,10 @@ import numpy as np
 
 from jaxac.agents import State
 from jaxac.host import programs, saved
+from jaxac.host.call import Call
 from jaxac.host.grid import Batch
 from jaxac.host.processes import from_all, raise_if_failed, together
 from jaxac.host.programs import Job
-from jaxac.host.session import Session
 from jaxac.host.watching import Run, Status
 from jaxac.step_count import StepCount
 from jaxac.storage.arrays import Arrays, rows, to_arrays, within
@@ -41,12 +41,12 @@ class Driver:
     """`new_state` makes the job's state at update 0. `batch` is None for a single run."""
 
     def __init__(
-        self, session: Session, job: Job, new_state: Callable[[], State], batch: Batch | None = None
+        self, call: Call, job: Job, new_state: Callable[[], State], batch: Batch | None = None
     ) -> None:
-        self.session, self.agent, self.job = session, job.agent, job.on_devices()
+        self.call, self.agent, self.job = call, job.agent, job.on_devices()
         self.new_state, self.batch = new_state, batch
         number = batch.number if batch else None
-        self.checkpoints = session.folder.checkpoints(number) if session.folder else None
+        self.checkpoints = call.folder.checkpoints(number) if call.folder else None
         # The records from before the run was last extended, which had other windows.
         self.earlier: Arrays = {}
 
@@ -56,7 +56,7 @@ class Driver:
             return run
         # Compiles, and leaves that time out of the rate.
         run, status = self._chunk(run, 0, 0)
-        self.session.progress.skip(self._steps(status))
+        self.call.progress.skip(self._steps(status))
         size = 1
         while size := min(size, self._updates_left(status)):
             started, before = time.perf_counter(), status
@@ -78,7 +78,7 @@ class Driver:
             return programs.start(self.job, self.new_state())
 
         arrays, metrics = checkpoint.arrays, within(checkpoint.arrays, "metrics")
-        self.session.note_metrics(self.batch, arrays)
+        self.call.note_metrics(self.batch, arrays)
         steps = StepCount(**within(arrays, "state.steps")).on_host()  # type: ignore[arg-type]
         is_extended = checkpoint.total_steps != self.agent.total_steps
         self.earlier = metrics if is_extended else within(arrays, "earlier")
@@ -86,10 +86,10 @@ class Driver:
             checkpoint = checkpoint._replace(arrays=rows(arrays, self.batch.filled))
 
         fresh = functools.cache(lambda: to_arrays(self.new_state()))
-        like = saved.shapes(self.agent, self.session.plan.key, self.batch and self.batch.size)
+        like = saved.shapes(self.agent, self.call.plan.key, self.batch and self.batch.size)
         state = self.job.place(saved.restored_state(like, checkpoint, "state", fresh))
         if (steps >= self.agent.planned_steps).all():
-            self.session.progress.skip(self.agent.planned_steps * steps.size)
+            self.call.progress.skip(self.agent.planned_steps * steps.size)
             return Outcome(state, metrics)
         new = programs.start(self.job, state)
         return self.job.place(saved.restored_run(new, checkpoint, fresh, is_extended))
@@ -112,21 +112,21 @@ class Driver:
 
     def _between_chunks(self, run: Run, before: Status, status: Status, size: int) -> int:
         """Returns the size of the next chunk, on which all processes agree."""
-        session = self.session
-        session.progress.advance(self._steps(status) - self._steps(before), status.latest_return)
+        call = self.call
+        call.progress.advance(self._steps(status) - self._steps(before), status.latest_return)
         windows = range(before.closed_windows.min(), status.closed_windows.min())
-        wanted = from_all(bool(windows and session.loggers)).any()
+        wanted = from_all(bool(windows and call.loggers)).any()
         metrics = self._own(programs.metrics(self.job, run)) if wanted else {}
         failure = None
         try:
             if windows:
-                session.log(self.batch, metrics, windows)
-            session.check_writes()
+                call.log(self.batch, metrics, windows)
+            call.check_writes()
         except BaseException as error:
             failure = error
 
         sizes, is_due, signals, failed = from_all(
-            size, session.is_save_due(), session.interrupts.received, failure is not None
+            size, call.is_save_due(), call.interrupts.received, failure is not None
         ).T
         is_last = signals.any() or failed.any() or not self._updates_left(status)
         if is_due[0] or is_last:
@@ -135,8 +135,8 @@ class Driver:
             raise failure
         raise_if_failed(failed)
         if signals.any():
-            session.finish()
-            session.interrupts.stop(int(signals.max()))
+            call.finish()
+            call.interrupts.stop(int(signals.max()))
         return int(sizes[0])
 
     def _diverged(self, last_good: Run, later: Run, update: int) -> Outcome:
@@ -150,12 +150,12 @@ class Driver:
             return
         # One write at a time, so that the host holds one copy of the state.
         with together():
-            self.session.wait()
+            self.call.wait()
         metrics = self._metrics(run)
         arrays = self._own(run) | to_arrays({"metrics": metrics, "earlier": self.earlier})
         columns = list(run.records.columns)
-        self.session.note_metrics(self.batch, arrays)
-        self.session.save(
+        self.call.note_metrics(self.batch, arrays)
+        self.call.save(
             self.checkpoints, Checkpoint(arrays, self.agent.total_steps, columns, is_whole)
         )
 

@@ -9,11 +9,11 @@ import jax
 from jaxac import checks
 from jaxac.agents import Agent, State
 from jaxac.host import programs
+from jaxac.host.call import CHECKPOINT_SECONDS, Outputs, Plan, opened
 from jaxac.host.chunks import Driver
 from jaxac.host.devices import Device, available, gathered, mesh_of, outside_any_mesh
 from jaxac.host.loading import starting_point
 from jaxac.host.loggers import Logger
-from jaxac.host.session import CHECKPOINT_SECONDS, Outputs, Plan, opened
 from jaxac.host.watching import Watch
 from jaxac.storage.files import PathLike
 from jaxac.types import Key, Metrics
@@ -65,8 +65,8 @@ def fit(
     devices = available(devices)
     chosen = _sharing_devices(agent, devices)
 
-    with opened(plan, outputs, {"devices": len(chosen)}, agent.planned_steps) as session:
-        if (stored := session.layout["devices"]) < len(chosen):
+    with opened(plan, outputs, {"devices": len(chosen)}, agent.planned_steps) as call:
+        if (stored := call.layout["devices"]) < len(chosen):
             chosen = _sharing_devices(agent, devices, most=stored)
         sharded = dataclasses.replace(agent, shards=len(chosen))
         job = programs.Job(sharded, watch, {}, mesh_of(chosen), is_batch=False)
@@ -74,7 +74,7 @@ def fit(
         def new_state() -> State:
             return job.place(programs.first_state(agent, key, plan.trained))
 
-        outcome = Driver(session, job, new_state).train()
+        outcome = Driver(call, job, new_state).train()
 
     state, metrics = gathered(outcome.state), jax.device_put(outcome.metrics)
     if not outcome.diverged_at:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxac import checks, loop, memory
 from jaxac.agents import Agent, State
 from jaxac.host import programs
+from jaxac.host.call import CHECKPOINT_SECONDS, Call, Outputs, Plan, opened
 from jaxac.host.chunks import Driver
 from jaxac.host.devices import Device, available, gathered, mesh_of, on_host, outside_any_mesh
 from jaxac.host.grid import Batch, Grid, Group, batches
@@ -19,7 +20,6 @@ from jaxac.host.loading import check_start, starting_point
 from jaxac.host.loggers import Logger
 from jaxac.host.processes import from_all
 from jaxac.host.results import Part, Sweep
-from jaxac.host.session import CHECKPOINT_SECONDS, Outputs, Plan, Session, opened
 from jaxac.host.watching import Watch
 from jaxac.storage.files import PathLike
 from jaxac.types import Key
@@ -65,13 +65,13 @@ def sweep(
     total_steps = sum(group.agent.planned_steps * len(group.runs) for group in groups)
 
     parts = []
-    with opened(plan, outputs, layout, total_steps) as session:
-        work = batches(groups, session.layout["batch_sizes"])
+    with opened(plan, outputs, layout, total_steps) as call:
+        work = batches(groups, call.layout["batch_sizes"])
         for index, shares in enumerate(work):
             if index and index % _MOST_PROGRAMS_KEPT == 0:
                 jax.clear_caches()
             for batch in shares:
-                part = _trained(session, groups[index].agent, batch, devices)
+                part = _trained(call, groups[index].agent, batch, devices)
                 # The device holds only the batch that it is training.
                 keep = gathered if len(batch.runs) == grid.size else on_host
                 parts.append(part._replace(states=keep(part.states)))
@@ -82,8 +82,8 @@ def sweep(
     return runs
 
 
-def _trained(session: Session, agent: Agent, batch: Batch, devices: list[Device]) -> Part:
-    plan, grid = session.plan, session.plan.grid
+def _trained(call: Call, agent: Agent, batch: Batch, devices: list[Device]) -> Part:
+    plan, grid = call.plan, call.plan.grid
     assert grid is not None
     # Every process must have a part in the program, if only a repeated run.
     devices = devices if jax.process_count() > 1 else devices[: batch.size]
@@ -92,7 +92,7 @@ def _trained(session: Session, agent: Agent, batch: Batch, devices: list[Device]
     job = programs.Job(agent, plan.watch, grid.changes(runs), mesh_of(devices), is_batch=True)
     keys = job.place(grid.keys(plan.key, runs))
     new_state = functools.partial(programs.first_states, job.on_devices(), keys, plan.trained)
-    outcome = Driver(session, job, new_state, batch).train()
+    outcome = Driver(call, job, new_state, batch).train()
     return Part(batch.runs, outcome.state, outcome.metrics)
 
 

@@ -67,7 +67,7 @@ class Plan(NamedTuple):
 
 
 @dataclasses.dataclass
-class Session:
+class Call:
     plan: Plan
     folder: RunFolder | None
     layout: Description  # the one that the run began with
@@ -142,9 +142,7 @@ class Session:
 
 
 @contextlib.contextmanager
-def opened(
-    plan: Plan, outputs: Outputs, layout: Description, total_steps: int
-) -> Iterator[Session]:
+def opened(plan: Plan, outputs: Outputs, layout: Description, total_steps: int) -> Iterator[Call]:
     """`layout` is how the work lies on the devices, unless the folder has one already."""
     outputs.check()
     folder = None if outputs.run_dir is None else RunFolder(outputs.run_dir)
@@ -168,7 +166,7 @@ def opened(
         # Left first, so that a write ends while the folder is still held.
         writer = stack.enter_context(ThreadPoolExecutor(1))
         seconds = outputs.checkpoint_seconds
-        session = Session(plan, folder, layout, seconds, progress, loggers, interrupts, writer)
-        yield session
+        call = Call(plan, folder, layout, seconds, progress, loggers, interrupts, writer)
+        yield call
         if folder is not None:
-            session.finish()
+            call.finish()
