@@ -10,6 +10,7 @@ grows with the buffer, so the buffers here are small: none is longer than its ru
 import argparse
 import itertools
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -183,12 +184,12 @@ def _microseconds(agent: Any, seeds: int) -> Iterator[float]:
 
 
 def main() -> None:
-    """Times a step with a buffer and with one ten times larger, in turns, and prints the best."""
+    """Times a step with a buffer and with one ten times larger, in turns, and prints medians."""
     import jaxac
 
     parser = argparse.ArgumentParser(description=main.__doc__)
     parser.add_argument("--buffer-size", type=int, default=100_000, help="the smaller one")
-    parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--repeats", type=int, default=15)
     arguments = parser.parse_args()
     sizes = arguments.buffer_size, 10 * arguments.buffer_size
 
@@ -197,8 +198,10 @@ def main() -> None:
     for (name, env), seeds in itertools.product(_BUFFER_CASES, (1, 4)):
         timers = [_microseconds(getattr(jaxac, name)(env, buffer_size=n), seeds) for n in sizes]
         in_turns = [[next(timer) for timer in timers] for _ in range(arguments.repeats)]
-        small, large = map(min, zip(*in_turns, strict=True))
-        figures = f"{seeds} | {small:.0f} | {large:.0f} | {large / small:.2f}"
+        small, large = map(statistics.median, zip(*in_turns, strict=True))
+        # Within a turn, both timings met the same load on the machine.
+        ratio = statistics.median(large / small for small, large in in_turns)
+        figures = f"{seeds} | {small:.0f} | {large:.0f} | {ratio:.2f}"
         print(f"| `{name}` | {env} | {figures} |", flush=True)
 
 
