@@ -4,10 +4,13 @@ Each is a folder with orbax's arrays, some notes, and a checksum of every file. 
 by a rename, once all of that is on the disk.
 """
 
+import contextlib
 import hashlib
 import json
 import shutil
+import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +21,7 @@ from jaxac.storage.files import UNFINISHED, RunFolderError, flush
 
 _ARRAYS, _NOTES, _CHECKSUMS = "arrays", "notes.json", "checksums.json"
 _DAMAGED = ".damaged"
+_MISREAD_BY_ORBAX = frozenset("[*?\\")
 
 
 class Checkpoint(NamedTuple):
@@ -90,7 +94,8 @@ def _write(folder: Path, checkpoint: Checkpoint) -> None:
     # orbax refuses arrays of no elements.
     arrays = {name: array for name, array in notes.pop("arrays").items() if array.size}
     folder.mkdir()
-    _orbax().save(folder.resolve() / _ARRAYS, arrays)
+    with _plainly_named(folder) as path:
+        _orbax().save(path / _ARRAYS, arrays)
     # orbax notes the absolute path there, which is not for those whom a run is shared with.
     (folder / _ARRAYS / "commit_success.txt").write_bytes(b"")
     (folder / _NOTES).write_text(json.dumps(notes), "utf-8")
@@ -109,7 +114,8 @@ def _read(folder: Path) -> Checkpoint | None:
     except (FileNotFoundError, TypeError, ValueError):
         return None
     try:
-        return Checkpoint(_orbax().restore(folder.resolve() / _ARRAYS), **notes)
+        with _plainly_named(folder) as path:
+            return Checkpoint(_orbax().restore(path / _ARRAYS), **notes)
     except Exception:
         if folder.exists():
             raise
@@ -124,6 +130,19 @@ def _checksums(folder: Path) -> dict[str, str]:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
             checksums[path.relative_to(folder).as_posix()] = digest
     return checksums
+
+
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """orbax takes a path such as `hidden=[64]` for a pattern, and saves what it cannot restore."""
+    folder = folder.resolve()
+    if _MISREAD_BY_ORBAX.isdisjoint(folder.as_posix()):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as elsewhere:
+        link = Path(elsewhere, "checkpoint")
+        link.symlink_to(folder, target_is_directory=True)
+        yield link
 
 
 def _orbax() -> Any:

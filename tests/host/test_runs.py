@@ -162,6 +162,13 @@ def test_a_folder_holds_readable_settings_a_table_and_the_states(tmp_path, monke
     assert_same_bits(jaxac.load(tmp_path), (agent, state))
 
 
+@pytest.mark.parametrize("name", ["hidden=[64, 64]", "a**b?", "runs\\a"])
+def test_a_folder_may_have_any_name(name, tmp_path):
+    state, _ = fit(tmp_path / name)
+    assert_same_bits(jaxac.load(tmp_path / name)[1], state)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
 def test_a_finished_run_is_returned_and_only_a_lost_table_is_written_again(tmp_path):
     first, before = fit(tmp_path), contents(tmp_path)
     (tmp_path / "metrics.csv").unlink()
