@@ -78,7 +78,7 @@ class Call:
     writer: ThreadPoolExecutor
     _last_save: float = dataclasses.field(default_factory=time.monotonic)
     _saving: Future[None] | None = None
-    _metrics: dict[int | None, tuple[Arrays, Arrays]] = dataclasses.field(default_factory=dict)
+    _metrics: dict[int, tuple[Arrays, Arrays]] = dataclasses.field(default_factory=dict)
     _is_table_behind: bool = False
 
     def log(self, batch: Batch | None, metrics: Arrays, windows: range) -> None:
@@ -105,8 +105,16 @@ class Call:
     def note_metrics(self, batch: Batch | None, arrays: Arrays) -> None:
         """Those of a checkpoint, for the next write of the table."""
         runs = {"run": batch.runs, "diverged_at": arrays["state.diverged_at"]} if batch else {}
-        self._metrics[batch and batch.number] = within(arrays, "metrics"), runs
+        self._metrics[batch.number if batch else 0] = within(arrays, "metrics"), runs
         self._is_table_behind = True
+
+    def note_saved_metrics(self, batches: list[Batch]) -> None:
+        """So that the table keeps the records of batches whose turn has not come again."""
+        with together():
+            if self.folder is not None and is_leader():
+                for batch in batches:
+                    if checkpoint := self.folder.checkpoints(batch.number).newest():
+                        self.note_metrics(batch, checkpoint.arrays)
 
     def finish(self) -> None:
         """A kill can fall between a checkpoint and its table, so the table may yet be behind."""
@@ -126,7 +134,8 @@ class Call:
             self.wait()
 
     def _write(self, first: Callable[[], None]) -> None:
-        folder, grid, metrics = self.folder, self.plan.grid, list(self._metrics.values())
+        folder, grid = self.folder, self.plan.grid
+        metrics = [self._metrics[number] for number in sorted(self._metrics)]
         if folder is None or not is_leader():
             return
 

@@ -67,6 +67,8 @@ def sweep(
     parts = []
     with opened(plan, outputs, layout, total_steps) as call:
         work = batches(groups, call.layout["batch_sizes"])
+        _, *later = (batch for shares in work for batch in shares)
+        call.note_saved_metrics(later)
         for index, shares in enumerate(work):
             if index and index % _MOST_PROGRAMS_KEPT == 0:
                 jax.clear_caches()

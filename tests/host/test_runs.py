@@ -465,6 +465,15 @@ def test_a_setting_that_changes_shapes_is_swept_one_program_at_a_time(tmp_path):
         _ = runs.states
 
 
+def test_the_table_keeps_every_batch_while_the_first_is_trained_again(tmp_path):
+    small.sweep(tmp_path, num_envs=[4, 64])
+    before = pd.read_csv(tmp_path / "metrics.csv").query("num_envs == 64")
+    shutil.rmtree(tmp_path / "checkpoints" / "batch-0")  # as an extension, without its compiling
+    stopped(small.sweep, tmp_path, num_envs=[4, 64])
+    after = pd.read_csv(tmp_path / "metrics.csv").query("num_envs == 64")
+    np.testing.assert_array_equal(after, before)
+
+
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
