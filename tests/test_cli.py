@@ -145,6 +145,15 @@ def test_a_config_file_says_what_flags_do_and_flags_override_it(text, tmp_path):
     assert options["settings"]["env_params"] == [{"gravity": 5, "length": 1}]
 
 
+def test_the_algorithm_and_the_environment_may_follow_the_config_file(tmp_path):
+    text = "gamma = 0.5\nenv-params = { force-mag = 2 }"
+    flags = "a2c CartPole-v1 --gamma 0.5 --env-params force-mag=2"
+    assert parsed("train", text, tmp_path, "a2c CartPole-v1") == parse(f"train {flags}".split())
+    for words, message in [("Pendulum-v1", "unknown algorithm"), ("--seed 1 dqn", "come first")]:
+        with pytest.raises(ValueError, match=message):
+            parsed("train", CONFIG, tmp_path, words)
+
+
 def test_a_sweep_takes_lists_from_flags_or_a_file(tmp_path):
     flags = "--gamma .9 .99 --hidden 8 --hidden 4 4 --anneal --no-anneal"
     flags += " --env-params tau=1 tau=2 length=1"

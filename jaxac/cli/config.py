@@ -25,16 +25,13 @@ def read(file: str) -> dict[str, Any]:
             f"{file} is not valid TOML: {error}. Lines look like: gamma = 0.9, anneal = false, "
             "env = \"CartPole-v1\", out = 'C:\\runs\\a'"
         ) from error
-    options = {key.replace("-", "_"): value for key, value in table.items()}
     for key, value in table.items():
         if isinstance(value, str) and not value.isprintable():
             raise ValueError(
                 f"{file}: {key} reads as {value!r}. In double quotes a backslash starts an escape; "
                 "use single quotes."
             )
-        if "-" in key and key.replace("-", "_") in table:
-            raise ValueError(f"{file} sets {key} twice, once with underscores")
-    return options
+    return _with_underscores(table, file)
 
 
 def merged(
@@ -64,12 +61,13 @@ def merged(
     for name, value in from_flags.items():
         if name in defaults:
             settings[name] = value if is_sweep else value[-1:]
-        elif name not in ("config", "env_params"):
+        elif name != "env_params":
             options[name] = value
 
     worlds = _values(from_file.get("env_params", {}), False, is_sweep)
     if not all(isinstance(world, dict) for world in worlds):
         raise ValueError("env_params must be a table, as in env_params = { gravity = 5 }")
+    worlds = [_with_underscores(world, "env_params") for world in worlds]
     changes = assignments(from_flags.get("env_params", []))
     worlds = [world | change for world in worlds for change in changes[0 if is_sweep else -1 :]]
     return options | {"settings": settings | {"env_params": worlds}}
@@ -82,6 +80,13 @@ def assignments(words: list[str]) -> list[dict[str, Any]]:
         name, _, text = word.partition("=")
         values.setdefault(name.strip().replace("-", "_"), []).append(_value(word, text))
     return [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
+
+
+def _with_underscores(table: Mapping[str, Any], where: str) -> dict[str, Any]:
+    for key in table:
+        if "-" in key and key.replace("-", "_") in table:
+            raise ValueError(f"{where} sets {key} twice, once with underscores")
+    return {key.replace("-", "_"): value for key, value in table.items()}
 
 
 def _value(word: str, text: str) -> Any:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 TRAINING_COMMANDS = ("train", "sweep")
 _PLACEHOLDERS: dict[Any, str] = {number: "N", float: "N", path: "PATH"}
+_ORDER_HINT = "the algorithm and the environment come first, as in `ppo CartPole-v1`"
 _SETTINGS_HINT = "An algorithm's settings are flags too: see `jaxac {} ppo --help`."
 
 
@@ -35,7 +36,7 @@ def parse(words: list[str]) -> tuple[str, dict[str, Any]]:
     words, parser = words[1:], _command_parser(command)
     from_file: dict[str, Any] = {}
     if command in TRAINING_COMMANDS:
-        from_file = _from_file(words)
+        from_file, words = _split_off_file(words)
         kind = _algorithm(words, from_file)
         if kind is not None:
             _add_settings(parser, kind, command == "sweep")
@@ -49,6 +50,8 @@ def parse(words: list[str]) -> tuple[str, dict[str, Any]]:
         given["env_params"] = config.assignments(given.get("env_params", []))[-1:]
     if command not in TRAINING_COMMANDS:
         return command, options | given
+    if "algorithm" in given and given["algorithm"] != words[0]:
+        parser.error(_ORDER_HINT)
     if kind is None or "env" not in from_file | given:
         parser.error("give an algorithm and an environment, as in `ppo CartPole-v1`")
     return command, options | config.merged(from_file, given, kind, declared, command == "sweep")
@@ -93,11 +96,12 @@ def _add_option(parser: argparse.ArgumentParser, name: str, option: Option) -> N
         parser.add_argument(_flag(name), type=option.parse, metavar=placeholder, help=help)
 
 
-def _from_file(words: list[str]) -> dict[str, Any]:
+def _split_off_file(words: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """The config file's options, and the other words. `--config` may stand anywhere."""
     parser = _Parser("jaxac train", add_help=False, allow_abbrev=False)
     parser.add_argument("--config")
-    file = parser.parse_known_args(words)[0].config
-    return {} if file is None else config.read(file)
+    given, others = parser.parse_known_args(words)
+    return {} if given.config is None else config.read(given.config), others
 
 
 def _algorithm(words: list[str], from_file: dict[str, Any]) -> "type[Agent] | None":
@@ -141,7 +145,7 @@ def _refuse(parser: argparse.ArgumentParser, leftover: list[str]) -> NoReturn:
     if not leftover[0].startswith("-"):
         parser.error(f"unexpected {leftover[0]!r}")
     if parser.epilog:
-        parser.error("the algorithm and the environment come first, as in `ppo CartPole-v1`")
+        parser.error(_ORDER_HINT)
     flags: Iterable[str] = (flag for action in parser._actions for flag in action.option_strings)
     raise ValueError(checks.unknown("flag", leftover[0].split("=")[0], flags))
 
