@@ -75,6 +75,8 @@ def test_flags_are_the_keywords(main, monkeypatch, capsys):
         ("ppo CartPole-v1 --gamma 0.9 0.8", "unexpected '0.8'"),
         ("ppo CartPole-v1 --env-params gravty=5", "did you mean 'gravity'"),
         ("ppo CartPole-v1 --env-params gravity", "takes words such as gravity=5"),
+        ("ppo CartPole-v1 --env-params gravity=none", "takes words such as gravity=5"),
+        ("ppo CartPole-v1 --env-params max_steps_in_episode=1e10", "max_steps_in_episode"),
         ("ppo CartPole-v1 --config nowhere.toml", "cannot read nowhere.toml"),
         ("ppo CartPole-v1 --start-from nowhere", "nowhere is not a run folder"),
     ],

@@ -9,6 +9,16 @@ from typing import Any
 from jaxac.cli.parser import parse
 
 _FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
+# JAX raises a RuntimeError for sizes beyond the memory, and an OverflowError for those past int32.
+_INPUT_ERRORS = (
+    ImportError,
+    MemoryError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             run(command, options)
         except FloatingPointError as error:
             return _fail(error, _FAILED)
-        except (ImportError, OSError, TypeError, ValueError) as error:
+        except _INPUT_ERRORS as error:
             return _fail(error, _BAD_INPUT)
         except KeyboardInterrupt:
             return _fail(_stopped("interrupted", options), _INTERRUPTED)

@@ -150,7 +150,9 @@ def _key(seed: int) -> Key:
 
 def _report(agent: Agent, state: State, key: Key, episodes: int, greedy: bool) -> None:
     unused_key = jax.random.split(key, 3)[-1]  # training takes the first two
-    returns, lengths = map(np.asarray, evaluate(agent, state, unused_key, episodes, greedy))
+    # Waiting raises if the memory ran out, where NumPy's reading would abort the process.
+    result = jax.block_until_ready(evaluate(agent, state, unused_key, episodes, greedy))
+    returns, lengths = map(np.asarray, result)
     print(
         f"mean return {returns.mean():.2f} (deviation {returns.std():.2f}, "
         f"mean length {lengths.mean():.1f}, {episodes} episodes)"

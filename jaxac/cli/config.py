@@ -91,7 +91,7 @@ def _with_underscores(table: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 def _value(word: str, text: str) -> Any:
     try:
-        return number(text)
+        return number(str(float(text)))  # which leaves out `none`
     except ValueError:
         try:
             return tomllib.loads(f"value = {text.lower()}")["value"]
