@@ -15,7 +15,7 @@ from jaxac.host.grid import Grid, batches
 from jaxac.host.results import Part, Sweep
 from jaxac.storage.arrays import Arrays, rows, to_arrays, within
 from jaxac.storage.checkpoints import Checkpoint
-from jaxac.storage.description import Description, rebuild, require_objects
+from jaxac.storage.description import Description, rebuild, require_objects, revived_key
 from jaxac.storage.files import PathLike, RunFolderError
 from jaxac.storage.folder import RunFolder
 from jaxac.types import Key
@@ -140,5 +140,4 @@ def _newest(folder: RunFolder, batch: int | None = None) -> Checkpoint:
 
 
 def _key(stored: Description) -> Key:
-    bits = jax.numpy.array(stored["key"]["bits"], np.uint32)
-    return jax.random.wrap_key_data(bits, impl=stored["key"]["kind"])
+    return revived_key(stored["key"])

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -15,7 +16,7 @@ from jaxac.agents import AGENTS, Agent
 from jaxac.agents.settings import AUTO
 from jaxac.storage.arrays import is_key, to_arrays
 from jaxac.storage.files import RunFolderError
-from jaxac.types import PyTree
+from jaxac.types import Key, PyTree
 
 Description: TypeAlias = dict[str, Any]
 
@@ -119,18 +120,24 @@ def revived(like: PyTree, value: Any) -> PyTree:
     """The inverse of `plain`. `like` gives the types, and whatever `value` leaves out."""
     if isinstance(value, dict) and _OBJECT in value:
         return like
+    if isinstance(value, dict) and value.keys() == {"kind", "bits"}:
+        return revived_key(value)
     if isinstance(value, dict) and (entries := _entries(like)) is not None:
-        changes = {
-            name: revived(old, value[name]) for name, old in entries.items() if name in value
-        }
+        changes = {n: revived(old, value[str(n)]) for n, old in entries.items() if str(n) in value}
         if isinstance(like, Mapping):
             return {**like, **changes}
         if dataclasses.is_dataclass(type(like)):
             return dataclasses.replace(like, **changes)
         return like._replace(**changes)
-    if isinstance(value, list) and isinstance(like, list | tuple) and len(like) == len(value):
-        return type(like)(map(revived, like, value))
+    if isinstance(value, list) and isinstance(like, list | tuple):
+        # Items past the end of `like` are taken to be like its first.
+        likes = itertools.chain(like, itertools.repeat(like[0] if like else ()))
+        return type(like)(map(revived, likes, value))
     return np.asarray(value) if isinstance(value, list) else value
+
+
+def revived_key(value: Description) -> Key:
+    return jax.random.wrap_key_data(jax.numpy.array(value["bits"], np.uint32), impl=value["kind"])
 
 
 def as_text(value: Any) -> str:

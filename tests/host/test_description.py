@@ -1,0 +1,17 @@
+import json
+
+import jax
+import numpy as np
+
+from jaxac.storage.description import plain, revived
+
+
+def test_env_params_come_back_from_text_in_their_own_types():
+    defaults = {"walls": ((0, 0),), "doors": (), "maze": jax.random.key(0), "prizes": {1: 1.0}}
+    params = {
+        "walls": ((1, 2), (3, 4)),
+        "doors": ((5, 6),),
+        "maze": jax.random.key(7),
+        "prizes": {1: np.inf},
+    }
+    assert revived(defaults, json.loads(json.dumps(plain(params)))) == params
