@@ -15,7 +15,15 @@ from jaxac.host.grid import Grid, batches
 from jaxac.host.results import Part, Sweep
 from jaxac.storage.arrays import Arrays, rows, to_arrays, within
 from jaxac.storage.checkpoints import Checkpoint
-from jaxac.storage.description import Description, rebuild, require_objects, revived_key
+from jaxac.storage.description import (
+    Description,
+    objects_in,
+    plain,
+    rebuild,
+    require_objects,
+    require_same,
+    revived_key,
+)
 from jaxac.storage.files import PathLike, RunFolderError
 from jaxac.storage.folder import RunFolder
 from jaxac.types import Key
@@ -122,8 +130,14 @@ def _grid(stored: Description, given: Mapping[str, Any]) -> Grid:
     """A swept setting whose values are the user's own code is given as their list."""
     swept = stored["sweep"]["settings"]
     require_objects(swept, given)
-    agent = rebuild(stored, {name: value for name, value in given.items() if name not in swept})
     settings = {name: given.get(name, swept[name]) for name in stored["sweep"]["axes"]}
+    require_same(stored, stored | {"sweep": stored["sweep"] | {"settings": plain(settings)}})
+    # No run has the agent's own value of a swept setting, so the first stands in for one of code.
+    firsts = {
+        name: settings[name][0] for name in swept if any(objects_in(stored["settings"].get(name)))
+    }
+    others = {name: value for name, value in given.items() if name not in swept}
+    agent = rebuild(stored | {"settings": stored["settings"] | plain(firsts)}, others | firsts)
     return Grid.of(agent, settings, stored["sweep"]["seeds"])
 
 

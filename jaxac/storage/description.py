@@ -52,18 +52,30 @@ def rebuild(stored: Description, given: Mapping[str, Any]) -> Agent:
     # A setting that has since been fixed for good was stored at that value.
     settings = {name: value for name, value in settings.items() if name not in kind.fixed}
     agent = kind.create(env, **_later_settings(kind) | settings)
-    if found := differences(completed(stored, agent), describe(agent)):
-        raise RunFolderError(f"the arguments do not fit the saved run: {'; '.join(found)}")
+    require_same(completed(stored, agent), describe(agent))
     return agent
+
+
+def require_same(stored: Description, rebuilt: Description) -> None:
+    if found := differences(stored, rebuilt):
+        raise RunFolderError(f"the arguments do not fit the saved run: {'; '.join(found)}")
 
 
 def require_objects(stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     for name, value in stored.items():
-        if name not in given and (objects := list(_objects_in(value))):
+        if name not in given and (objects := list(objects_in(value))):
             raise RunFolderError(
                 f"this run's {name} is your own code ({', '.join(objects)}), which a run folder "
                 f"does not hold; in Python, pass it as {name}=... to jaxac.load"
             )
+
+
+def objects_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and _OBJECT in value:
+        yield str(value[_OBJECT])
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from objects_in(item)
 
 
 def completed(stored: Description, agent: Agent) -> Description:
@@ -184,14 +196,6 @@ def _entries(value: Any) -> Mapping[str, Any] | None:
 def _object(value: Any) -> dict[str, str]:
     # Without its module, which is `__main__` in one script and something else in the next.
     return {_OBJECT: value.__qualname__}
-
-
-def _objects_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and _OBJECT in value:
-        yield str(value[_OBJECT])
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _objects_in(item)
 
 
 def _is_named(env: envs.Env) -> bool:

@@ -465,6 +465,22 @@ def test_a_setting_that_changes_shapes_is_swept_one_program_at_a_time(tmp_path):
         _ = runs.states
 
 
+def test_swept_code_of_ones_own_is_passed_to_load_in_its_order(tmp_path):
+    small.sweep(tmp_path)
+
+    def sweep_optimizers(stored):
+        stored["settings"]["optimizer"] = {"object": "adam"}
+        stored["sweep"]["axes"] = ["optimizer"]
+        stored["sweep"]["settings"] = {"optimizer": [{"object": "adam"}, {"object": "adamw"}]}
+        stored["layout"]["batch_sizes"] = [3, 3]
+
+    edit_description(tmp_path, sweep_optimizers)
+    agent, _ = jaxac.load(tmp_path, run=0, optimizer=[optax.adam, optax.adamw])
+    assert agent.optimizer is optax.adam
+    with pytest.raises(jaxac.RunFolderError, match=r"sweep\.settings\.optimizer is"):
+        jaxac.load(tmp_path, run=0, optimizer=[optax.adamw, optax.adam])
+
+
 def test_the_table_keeps_every_batch_while_the_first_is_trained_again(tmp_path):
     small.sweep(tmp_path, num_envs=[4, 64])
     before = pd.read_csv(tmp_path / "metrics.csv").query("num_envs == 64")
