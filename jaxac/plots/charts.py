@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter
 from jaxac import checks
 from jaxac.intervals import interquartile_mean
 from jaxac.plots.sources import Source, read
-from jaxac.storage.description import as_text
+from jaxac.storage import table
 from jaxac.summary import check_metric, summary
 
 _LINE_STYLES = ("-", "--", ":", "-.")
@@ -35,7 +35,7 @@ def learning_curves(
         for number, of_setting in records.groupby(records["run"] // seeds):
             at = np.unravel_index(number, [len(values) for values in settings.values()] or [1])
             pairs = zip(settings.items(), at, strict=False)
-            chosen = [f"{setting}={as_text(values[i])}" for (setting, values), i in pairs]
+            chosen = [f"{setting}={table.labels(values)[i]}" for (setting, values), i in pairs]
             curves.append((", ".join(filter(None, [name, *chosen])), _by_seed(of_setting, metric)))
 
     labels = [_literal(label) for label, _ in curves]
@@ -92,7 +92,7 @@ def heat_map(
         text = "none" if np.isnan(score) else f"{score:.4g}"
         ax.text(column, row, text, ha="center", va="center", color=colour)
     for axis, name in ((ax.xaxis, x), (ax.yaxis, y)):
-        labels = [_literal(as_text(value)) for value in settings[name]] if name else []
+        labels = [_literal(label) for label in table.labels(settings[name])] if name else []
         axis.set_ticks(range(len(labels)), labels)
         axis.set_label_text(_literal(name or ""))
     title = f"final {metric}" + f", interquartile mean of {seeds} seeds" * (seeds > 1)

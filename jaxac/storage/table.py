@@ -32,7 +32,18 @@ def cells(values: Sequence[Any]) -> list[Any]:
     """Numbers if all of them are, and otherwise text."""
     values = plain(values)
     are_numbers = all(isinstance(value, int | float) for value in values)
-    return list(values) if are_numbers else [as_text(value) for value in values]
+    return list(values) if are_numbers else labels(values)
+
+
+def labels(values: Sequence[Any]) -> list[str]:
+    """Of one setting's values. Whole `env_params` show only the entries that tell them apart."""
+    values = plain(values)
+    if all(isinstance(value, dict) for value in values):
+        entries = [{(name, as_text(x)) for name, x in value.items()} for value in values]
+        shared = {name for name, _ in set.intersection(*entries)}
+        if any(value.keys() - shared for value in values):
+            values = [{n: x for n, x in value.items() if n not in shared} for value in values]
+    return [as_text(value) for value in values]
 
 
 def as_table(metrics: Arrays, runs: pd.DataFrame | None = None) -> pd.DataFrame:

@@ -4,6 +4,8 @@ import jax
 import numpy as np
 
 from jaxac.storage.description import plain, revived
+from jaxac.storage.table import labels
+from tests.host.small import ON_POLICY
 
 
 def test_env_params_come_back_from_text_in_their_own_types():
@@ -15,3 +17,9 @@ def test_env_params_come_back_from_text_in_their_own_types():
         "prizes": {1: np.inf},
     }
     assert revived(defaults, json.loads(json.dumps(plain(params)))) == params
+
+
+def test_whole_env_params_are_labelled_by_what_tells_them_apart():
+    worlds = [ON_POLICY.env_params.replace(gravity=gravity) for gravity in (5.0, 20.0)]
+    assert labels(worlds) == ['{"gravity": 5.0}', '{"gravity": 20.0}']
+    assert labels([{"length": 1}]) == ['{"length": 1}']
