@@ -1,6 +1,7 @@
 """Agents and states from run folders."""
 
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -50,6 +51,14 @@ def load(
     state = saved.restored_state(
         saved.shapes(agent, key), checkpoint, which, lambda: to_arrays(loop.init(agent, key))
     )
+    if state.diverged_at:
+        # Its policy would still act, and so pass for a poor one.
+        warnings.warn(
+            f"run {run} met a NaN or an infinity in update {state.diverged_at}, so its last state "
+            "is of no use; the best one (best=True, --best) is from before",
+            RuntimeWarning,
+            stacklevel=3,
+        )
     return agent, jax.device_put(state)
 
 

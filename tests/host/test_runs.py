@@ -465,6 +465,14 @@ def test_a_setting_that_changes_shapes_is_swept_one_program_at_a_time(tmp_path):
         _ = runs.states
 
 
+def test_loading_a_run_that_diverged_in_a_sweep_says_so(tmp_path):
+    with pytest.warns(RuntimeWarning, match="3 of 6 runs"):
+        small.sweep(tmp_path, learning_rate=[0.03, 3e38])
+    with pytest.warns(RuntimeWarning, match="run 3 met a NaN"):
+        jaxac.load(tmp_path, run=3)
+    assert jaxac.load(tmp_path, run=3, best=True)[1].diverged_at == 0
+
+
 def test_swept_code_of_ones_own_is_passed_to_load_in_its_order(tmp_path):
     small.sweep(tmp_path)
 
