@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from unittest.mock import Mock
@@ -8,6 +9,7 @@ import pytest
 from jaxac import cli
 from jaxac.cli import commands
 from jaxac.cli.parser import parse
+from tests.host.small import ROOT
 
 
 @pytest.fixture
@@ -99,6 +101,14 @@ def test_a_folder_that_cannot_be_used_gives_one_line(main, tmp_path, capsys):
         assert main(f"{line} {tmp_path}") == 2
         (error,) = capsys.readouterr().err.splitlines()
         assert "not a run folder" in error
+
+
+@pytest.mark.parametrize("text", ["", "update;step;episode_return\n1;32;9,5\n"])
+def test_a_table_that_was_saved_in_another_form_is_named(text, main, tmp_path, capsys):
+    shutil.copy(ROOT / "tests" / "fixtures" / "format-1" / "ppo" / "run.json", tmp_path)
+    (tmp_path / "metrics.csv").write_text(text)
+    assert main(f"plot {tmp_path}") == 2
+    assert "metrics.csv is damaged" in capsys.readouterr().err
 
 
 def test_a_sweep_checks_its_metric_before_it_trains(main, monkeypatch, capsys):

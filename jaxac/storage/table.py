@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxac.storage.arrays import Arrays
 from jaxac.storage.description import Description, as_text, plain
-from jaxac.storage.files import replacing
+from jaxac.storage.files import RunFolderError, replacing
 from jaxac.storage.folder import RunFolder
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
@@ -80,7 +80,14 @@ def write_table(
 def read_table(folder: RunFolder) -> pd.DataFrame:
     if not folder.table.exists():
         raise FileNotFoundError(f"{folder.path} has no metrics yet")
-    table = pd.read_csv(folder.table, keep_default_na=False, na_values=[""])
+    try:
+        table = pd.read_csv(folder.table, keep_default_na=False, na_values=[""])
+        table = table.astype({"update": np.int64, "step": np.int64})
+    except (KeyError, ValueError) as error:
+        raise RunFolderError(
+            f"{folder.table} is damaged, or was saved in another form. The call or command that "
+            "made the run writes it again."
+        ) from error
     return table.rename(columns=lambda name: name.removeprefix("'"))
 
 
