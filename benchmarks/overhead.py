@@ -16,7 +16,7 @@ import jax
 
 import jaxac
 from jaxac.agents import AGENTS
-from jaxac.host.session import CHECKPOINT_SECONDS
+from jaxac.host.call import CHECKPOINT_SECONDS
 
 
 def seconds(agent: jaxac.Agent, checkpoint_seconds: float | None) -> float:
