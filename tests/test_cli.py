@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from unittest.mock import Mock
@@ -8,6 +9,7 @@ import pytest
 from jaxac import cli
 from jaxac.cli import commands
 from jaxac.cli.parser import parse
+from tests.host.small import ROOT
 
 
 @pytest.fixture
@@ -75,6 +77,8 @@ def test_flags_are_the_keywords(main, monkeypatch, capsys):
         ("ppo CartPole-v1 --gamma 0.9 0.8", "unexpected '0.8'"),
         ("ppo CartPole-v1 --env-params gravty=5", "did you mean 'gravity'"),
         ("ppo CartPole-v1 --env-params gravity", "takes words such as gravity=5"),
+        ("ppo CartPole-v1 --env-params gravity=none", "takes words such as gravity=5"),
+        ("ppo CartPole-v1 --env-params max_steps_in_episode=1e10", "max_steps_in_episode"),
         ("ppo CartPole-v1 --config nowhere.toml", "cannot read nowhere.toml"),
         ("ppo CartPole-v1 --start-from nowhere", "nowhere is not a run folder"),
     ],
@@ -97,6 +101,14 @@ def test_a_folder_that_cannot_be_used_gives_one_line(main, tmp_path, capsys):
         assert main(f"{line} {tmp_path}") == 2
         (error,) = capsys.readouterr().err.splitlines()
         assert "not a run folder" in error
+
+
+@pytest.mark.parametrize("text", ["", "update;step;episode_return\n1;32;9,5\n"])
+def test_a_table_that_was_saved_in_another_form_is_named(text, main, tmp_path, capsys):
+    shutil.copy(ROOT / "tests" / "fixtures" / "format-1" / "ppo" / "run.json", tmp_path)
+    (tmp_path / "metrics.csv").write_text(text)
+    assert main(f"plot {tmp_path}") == 2
+    assert "metrics.csv is damaged" in capsys.readouterr().err
 
 
 def test_a_sweep_checks_its_metric_before_it_trains(main, monkeypatch, capsys):
@@ -143,6 +155,15 @@ def test_a_config_file_says_what_flags_do_and_flags_override_it(text, tmp_path):
     _, options = parsed("train", text, tmp_path, "--anneal --seed 4 --env-params length=1")
     assert (options["seed"], options["settings"]["anneal"]) == (4, [True])
     assert options["settings"]["env_params"] == [{"gravity": 5, "length": 1}]
+
+
+def test_the_algorithm_and_the_environment_may_follow_the_config_file(tmp_path):
+    text = "gamma = 0.5\nenv-params = { force-mag = 2 }"
+    flags = "a2c CartPole-v1 --gamma 0.5 --env-params force-mag=2"
+    assert parsed("train", text, tmp_path, "a2c CartPole-v1") == parse(f"train {flags}".split())
+    for words, message in [("Pendulum-v1", "unknown algorithm"), ("--seed 1 dqn", "come first")]:
+        with pytest.raises(ValueError, match=message):
+            parsed("train", CONFIG, tmp_path, words)
 
 
 def test_a_sweep_takes_lists_from_flags_or_a_file(tmp_path):

@@ -1,6 +1,7 @@
 """Agents and states from run folders."""
 
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,15 @@ from jaxac.host.grid import Grid, batches
 from jaxac.host.results import Part, Sweep
 from jaxac.storage.arrays import Arrays, rows, to_arrays, within
 from jaxac.storage.checkpoints import Checkpoint
-from jaxac.storage.description import Description, rebuild, require_objects
+from jaxac.storage.description import (
+    Description,
+    objects_in,
+    plain,
+    rebuild,
+    require_objects,
+    require_same,
+    revived_key,
+)
 from jaxac.storage.files import PathLike, RunFolderError
 from jaxac.storage.folder import RunFolder
 from jaxac.types import Key
@@ -42,6 +51,14 @@ def load(
     state = saved.restored_state(
         saved.shapes(agent, key), checkpoint, which, lambda: to_arrays(loop.init(agent, key))
     )
+    if state.diverged_at:
+        # Its policy would still act, and so pass for a poor one.
+        warnings.warn(
+            f"run {run} met a NaN or an infinity in update {state.diverged_at}, so its last state "
+            "is of no use; the best one (best=True, --best) is from before",
+            RuntimeWarning,
+            stacklevel=3,
+        )
     return agent, jax.device_put(state)
 
 
@@ -122,8 +139,14 @@ def _grid(stored: Description, given: Mapping[str, Any]) -> Grid:
     """A swept setting whose values are the user's own code is given as their list."""
     swept = stored["sweep"]["settings"]
     require_objects(swept, given)
-    agent = rebuild(stored, {name: value for name, value in given.items() if name not in swept})
     settings = {name: given.get(name, swept[name]) for name in stored["sweep"]["axes"]}
+    require_same(stored, stored | {"sweep": stored["sweep"] | {"settings": plain(settings)}})
+    # No run has the agent's own value of a swept setting, so the first stands in for one of code.
+    firsts = {
+        name: settings[name][0] for name in swept if any(objects_in(stored["settings"].get(name)))
+    }
+    others = {name: value for name, value in given.items() if name not in swept}
+    agent = rebuild(stored | {"settings": stored["settings"] | plain(firsts)}, others | firsts)
     return Grid.of(agent, settings, stored["sweep"]["seeds"])
 
 
@@ -140,5 +163,4 @@ def _newest(folder: RunFolder, batch: int | None = None) -> Checkpoint:
 
 
 def _key(stored: Description) -> Key:
-    bits = jax.numpy.array(stored["key"]["bits"], np.uint32)
-    return jax.random.wrap_key_data(bits, impl=stored["key"]["kind"])
+    return revived_key(stored["key"])

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -15,7 +16,7 @@ from jaxac.agents import AGENTS, Agent
 from jaxac.agents.settings import AUTO
 from jaxac.storage.arrays import is_key, to_arrays
 from jaxac.storage.files import RunFolderError
-from jaxac.types import PyTree
+from jaxac.types import Key, PyTree
 
 Description: TypeAlias = dict[str, Any]
 
@@ -51,18 +52,30 @@ def rebuild(stored: Description, given: Mapping[str, Any]) -> Agent:
     # A setting that has since been fixed for good was stored at that value.
     settings = {name: value for name, value in settings.items() if name not in kind.fixed}
     agent = kind.create(env, **_later_settings(kind) | settings)
-    if found := differences(completed(stored, agent), describe(agent)):
-        raise RunFolderError(f"the arguments do not fit the saved run: {'; '.join(found)}")
+    require_same(completed(stored, agent), describe(agent))
     return agent
+
+
+def require_same(stored: Description, rebuilt: Description) -> None:
+    if found := differences(stored, rebuilt):
+        raise RunFolderError(f"the arguments do not fit the saved run: {'; '.join(found)}")
 
 
 def require_objects(stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     for name, value in stored.items():
-        if name not in given and (objects := list(_objects_in(value))):
+        if name not in given and (objects := list(objects_in(value))):
             raise RunFolderError(
                 f"this run's {name} is your own code ({', '.join(objects)}), which a run folder "
                 f"does not hold; in Python, pass it as {name}=... to jaxac.load"
             )
+
+
+def objects_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and _OBJECT in value:
+        yield str(value[_OBJECT])
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from objects_in(item)
 
 
 def completed(stored: Description, agent: Agent) -> Description:
@@ -119,18 +132,24 @@ def revived(like: PyTree, value: Any) -> PyTree:
     """The inverse of `plain`. `like` gives the types, and whatever `value` leaves out."""
     if isinstance(value, dict) and _OBJECT in value:
         return like
+    if isinstance(value, dict) and value.keys() == {"kind", "bits"}:
+        return revived_key(value)
     if isinstance(value, dict) and (entries := _entries(like)) is not None:
-        changes = {
-            name: revived(old, value[name]) for name, old in entries.items() if name in value
-        }
+        changes = {n: revived(old, value[str(n)]) for n, old in entries.items() if str(n) in value}
         if isinstance(like, Mapping):
             return {**like, **changes}
         if dataclasses.is_dataclass(type(like)):
             return dataclasses.replace(like, **changes)
         return like._replace(**changes)
-    if isinstance(value, list) and isinstance(like, list | tuple) and len(like) == len(value):
-        return type(like)(map(revived, like, value))
+    if isinstance(value, list) and isinstance(like, list | tuple):
+        # Items past the end of `like` are taken to be like its first.
+        likes = itertools.chain(like, itertools.repeat(like[0] if like else ()))
+        return type(like)(map(revived, likes, value))
     return np.asarray(value) if isinstance(value, list) else value
+
+
+def revived_key(value: Description) -> Key:
+    return jax.random.wrap_key_data(jax.numpy.array(value["bits"], np.uint32), impl=value["kind"])
 
 
 def as_text(value: Any) -> str:
@@ -177,14 +196,6 @@ def _entries(value: Any) -> Mapping[str, Any] | None:
 def _object(value: Any) -> dict[str, str]:
     # Without its module, which is `__main__` in one script and something else in the next.
     return {_OBJECT: value.__qualname__}
-
-
-def _objects_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and _OBJECT in value:
-        yield str(value[_OBJECT])
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _objects_in(item)
 
 
 def _is_named(env: envs.Env) -> bool:

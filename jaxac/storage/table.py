@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxac.storage.arrays import Arrays
 from jaxac.storage.description import Description, as_text, plain
-from jaxac.storage.files import replacing
+from jaxac.storage.files import RunFolderError, replacing
 from jaxac.storage.folder import RunFolder
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
@@ -32,7 +32,18 @@ def cells(values: Sequence[Any]) -> list[Any]:
     """Numbers if all of them are, and otherwise text."""
     values = plain(values)
     are_numbers = all(isinstance(value, int | float) for value in values)
-    return list(values) if are_numbers else [as_text(value) for value in values]
+    return list(values) if are_numbers else labels(values)
+
+
+def labels(values: Sequence[Any]) -> list[str]:
+    """Of one setting's values. Whole `env_params` show only the entries that tell them apart."""
+    values = plain(values)
+    if all(isinstance(value, dict) for value in values):
+        entries = [{(name, as_text(x)) for name, x in value.items()} for value in values]
+        shared = {name for name, _ in set.intersection(*entries)}
+        if any(value.keys() - shared for value in values):
+            values = [{n: x for n, x in value.items() if n not in shared} for value in values]
+    return [as_text(value) for value in values]
 
 
 def as_table(metrics: Arrays, runs: pd.DataFrame | None = None) -> pd.DataFrame:
@@ -69,7 +80,14 @@ def write_table(
 def read_table(folder: RunFolder) -> pd.DataFrame:
     if not folder.table.exists():
         raise FileNotFoundError(f"{folder.path} has no metrics yet")
-    table = pd.read_csv(folder.table, keep_default_na=False, na_values=[""])
+    try:
+        table = pd.read_csv(folder.table, keep_default_na=False, na_values=[""])
+        table = table.astype({"update": np.int64, "step": np.int64})
+    except (KeyError, ValueError) as error:
+        raise RunFolderError(
+            f"{folder.table} is damaged, or was saved in another form. The call or command that "
+            "made the run writes it again."
+        ) from error
     return table.rename(columns=lambda name: name.removeprefix("'"))
 
 

@@ -162,6 +162,13 @@ def test_a_folder_holds_readable_settings_a_table_and_the_states(tmp_path, monke
     assert_same_bits(jaxac.load(tmp_path), (agent, state))
 
 
+@pytest.mark.parametrize("name", ["hidden=[64, 64]", "a**b?", "runs\\a"])
+def test_a_folder_may_have_any_name(name, tmp_path):
+    state, _ = fit(tmp_path / name)
+    assert_same_bits(jaxac.load(tmp_path / name)[1], state)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
 def test_a_finished_run_is_returned_and_only_a_lost_table_is_written_again(tmp_path):
     first, before = fit(tmp_path), contents(tmp_path)
     (tmp_path / "metrics.csv").unlink()
@@ -456,6 +463,39 @@ def test_a_setting_that_changes_shapes_is_swept_one_program_at_a_time(tmp_path):
     assert runs.pick(learning_rate=0.0, num_envs=64)[1].envs.discounted_reward.shape == (64,)
     with pytest.raises(ValueError, match="differ in shape"):
         _ = runs.states
+
+
+def test_loading_a_run_that_diverged_in_a_sweep_says_so(tmp_path):
+    with pytest.warns(RuntimeWarning, match="3 of 6 runs"):
+        small.sweep(tmp_path, learning_rate=[0.03, 3e38])
+    with pytest.warns(RuntimeWarning, match="run 3 met a NaN"):
+        jaxac.load(tmp_path, run=3)
+    assert jaxac.load(tmp_path, run=3, best=True)[1].diverged_at == 0
+
+
+def test_swept_code_of_ones_own_is_passed_to_load_in_its_order(tmp_path):
+    small.sweep(tmp_path)
+
+    def sweep_optimizers(stored):
+        stored["settings"]["optimizer"] = {"object": "adam"}
+        stored["sweep"]["axes"] = ["optimizer"]
+        stored["sweep"]["settings"] = {"optimizer": [{"object": "adam"}, {"object": "adamw"}]}
+        stored["layout"]["batch_sizes"] = [3, 3]
+
+    edit_description(tmp_path, sweep_optimizers)
+    agent, _ = jaxac.load(tmp_path, run=0, optimizer=[optax.adam, optax.adamw])
+    assert agent.optimizer is optax.adam
+    with pytest.raises(jaxac.RunFolderError, match=r"sweep\.settings\.optimizer is"):
+        jaxac.load(tmp_path, run=0, optimizer=[optax.adamw, optax.adam])
+
+
+def test_the_table_keeps_every_batch_while_the_first_is_trained_again(tmp_path):
+    small.sweep(tmp_path, num_envs=[4, 64])
+    before = pd.read_csv(tmp_path / "metrics.csv").query("num_envs == 64")
+    shutil.rmtree(tmp_path / "checkpoints" / "batch-0")  # as an extension, without its compiling
+    stopped(small.sweep, tmp_path, num_envs=[4, 64])
+    after = pd.read_csv(tmp_path / "metrics.csv").query("num_envs == 64")
+    np.testing.assert_array_equal(after, before)
 
 
 @pytest.mark.parametrize(
