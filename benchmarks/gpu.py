@@ -1,6 +1,7 @@
 """On a GPU: runs its tests, times jaxac beside rejax, profiles it, and times whole tasks."""
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import speed
 from benchmarks.workloads import GPU
+from jaxac.gpu.tactics import SWITCH
 
 _PARTS = ("tests", "speed", "tasks")
 _TOP_KERNELS = 12
@@ -21,6 +23,7 @@ def main() -> None:
     speed.add_arguments(parser, list(GPU), ["jaxac"])
     arguments = parser.parse_args()
     out = arguments.out
+    os.environ.setdefault(SWITCH, "1")
     out.mkdir(parents=True, exist_ok=True)
 
     failures = 0

@@ -44,7 +44,7 @@ class ActorCritic(Learner):
     @property
     def flops_per_sample(self) -> int:
         """Of a forward and backward pass through both networks."""
-        hidden = self.hidden if self.network == "mlp" else ()
+        hidden = self.hidden if self.has_hidden_layers else ()
         widths = (self.env.observations.size, *hidden, self.env.actions.size)
         return 12 * sum(map(math.prod, itertools.pairwise(widths)))
 

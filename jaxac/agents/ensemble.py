@@ -56,7 +56,7 @@ class QActorCritic(OffPolicy):
 
     @property
     def working_bytes(self) -> int:
-        return super().working_bytes + 32 * self.num_critics * self.batch_size * sum(self.hidden)
+        return super().working_bytes + 32 * self.num_critics * self.batch_size * self.units
 
     @property
     def _q_outputs(self) -> int:
@@ -71,7 +71,7 @@ class QActorCritic(OffPolicy):
         super().check()
         if self.is_discrete:
             return
-        if self.network in ("linear", "tabular"):
+        if not self.has_hidden_layers:
             raise ValueError(
                 f"network={self.network!r} makes Q linear in a continuous action, "
                 "so that it has no best one inside the bounds"

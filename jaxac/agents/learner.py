@@ -1,6 +1,7 @@
 """What the built-in agents share: networks' bodies, their optimiser, and running statistics."""
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,12 +15,13 @@ from jaxac.agents.settings import AUTO, static, traced
 from jaxac.distributions import Sampler
 from jaxac.envs import Env
 from jaxac.envs.spaces import Box, Discrete
-from jaxac.networks import ACTIVATIONS, MLP, Linear
+from jaxac.networks import ACTIVATIONS, CNN, MLP, Linear, cnn
 from jaxac.normalize import Moments
 from jaxac.returns import discounted_history
 from jaxac.types import Array, Key, PyTree, Scalar
 
-_NETWORKS = ("mlp", "linear", "tabular")
+_NETWORKS = ("mlp", "cnn", "linear", "tabular")
+_PRECISIONS = ("float32", "bfloat16")
 
 
 class Statistics(NamedTuple):
@@ -51,6 +53,9 @@ class Learner(Agent):
     )
     activation: str = static("tanh", checks.one_of(ACTIVATIONS), "of hidden layers", parse=str)
     layer_norm: bool = static(False, checks.flag, "normalise each hidden layer", parse=bool)
+    precision: str = static(
+        "float32", checks.one_of(_PRECISIONS), "of matrix products: float32 or bfloat16", parse=str
+    )
     optimizer: optimizers.Optimizer = static(
         "adam", optimizers.check, "adam, rmsprop, sgd, or a function of the rate", parse=str
     )
@@ -91,9 +96,15 @@ class Learner(Agent):
                 f"{type(self).__name__} needs {wanted} actions, but the action space of "
                 f"{self.env.name} is {found}; sac and ppo take both kinds"
             )
-        for name in ("hidden", "activation", "layer_norm"):
-            if self.network != "mlp" and getattr(self, name) != self.default_settings()[name]:
+        for name in ("hidden", "activation", "layer_norm", "precision"):
+            if not self.has_hidden_layers and getattr(self, name) != self.default_settings()[name]:
                 raise ValueError(f"{name} is not used with network={self.network!r}")
+        shape = self.env.observations.shape
+        if self.network == "cnn" and (len(shape) < 2 or min(shape[:2]) < cnn.SIDE):
+            raise ValueError(
+                f"network='cnn' needs images of at least {cnn.SIDE} × {cnn.SIDE} with any channels "
+                f"last, but {self.env.name}'s observations have shape {shape}"
+            )
         if self.network == "tabular" and isinstance(self.env.observations, Box):
             raise ValueError(
                 f"network='tabular' needs Discrete observations, unlike {self.env.name}"
@@ -109,6 +120,16 @@ class Learner(Agent):
     def critic(self, params: PyTree, features: Array) -> Array:
         """V(s), in units of `reward_scale`."""
         raise NotImplementedError
+
+    @property
+    def has_hidden_layers(self) -> bool:
+        return self.network in ("mlp", "cnn")
+
+    @property
+    def units(self) -> int:
+        """About how many numbers a network computes for one sample."""
+        maps = cnn.CHANNELS * math.prod(self.env.observations.shape[:2])
+        return sum(self.hidden) + maps * (self.network == "cnn")
 
     @property
     def has_actor(self) -> bool:
@@ -221,10 +242,12 @@ class Learner(Agent):
         )
         return state.replace(statistics=state.statistics._replace(observations=moments))
 
-    def _body(self, outputs: int) -> MLP | Linear:
-        if self.network == "mlp":
-            return MLP(self.hidden, self.activation, outputs, self.layer_norm)
-        return Linear(outputs)
+    def _body(self, outputs: int) -> CNN | MLP | Linear:
+        if not self.has_hidden_layers:
+            return Linear(outputs)
+        dtype = jnp.dtype(self.precision)
+        mlp = MLP(self.hidden, self.activation, outputs, self.layer_norm, dtype)
+        return CNN(self.env.observations.shape, mlp, dtype) if self.network == "cnn" else mlp
 
     def _apply(self, outputs: int, params: PyTree, inputs: Array) -> Array:
         return self._body(outputs).apply({"params": params}, inputs)  # type: ignore[return-value]

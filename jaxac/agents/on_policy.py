@@ -134,7 +134,7 @@ class OnPolicy(ActorCritic):
 
     @property
     def working_bytes(self) -> int:
-        return super().working_bytes + 4 * self.batch_steps * (self.epochs + 4 * sum(self.hidden))
+        return super().working_bytes + 4 * self.batch_steps * (self.epochs + 4 * self.units)
 
     def useful_shards(self, devices: list[Any]) -> int:
         flops = self.flops_per_sample * self.batch_steps // self.minibatches

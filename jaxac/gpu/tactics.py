@@ -1,6 +1,7 @@
 """Decides when code is traced for a GPU, and keeps the plain trace for everything else."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,9 @@ import jax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxac.types import PyTree
+
+# The environment variable that turns the tactics on. They have not run on a GPU yet.
+SWITCH = "JAXAC_GPU_TACTICS"
 
 # Part of the key of JAX's caches, so that a function is traced once for each value.
 targeting = jax.make_user_context(False)
@@ -23,20 +27,20 @@ def has_kernels() -> bool:
 
     They need Pallas's Triton backend, which JAX means to remove.
     """
-    is_default = jax.config.jax_default_matmul_precision is None
+    is_default = jax.default_matmul_precision.value is None
     return is_target() and is_default and jax.__version_info__ < (0, 12)
 
 
 def is_present() -> bool:
-    """Whether the default device is an NVIDIA GPU with TensorFloat-32: an A100 or newer."""
+    """Whether the default device is an H100 or an H200, whose shared memory the kernels need."""
     device = jax.local_devices()[0]
-    return device.device_kind.startswith("NVIDIA") and float(device.compute_capability) >= 8
+    return device.device_kind.startswith("NVIDIA") and device.compute_capability == "9.0"
 
 
 def tuned(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
     """`function(*args)`, traced with `is_target()` for a GPU. Derivatives use the plain trace."""
     leaves, structure = jax.tree.flatten(args)
-    if not (is_present() and all(map(_is_whole, leaves))):
+    if not (os.environ.get(SWITCH) == "1" and is_present() and all(map(_is_whole, leaves))):
         return function(*args)
 
     def plain(*leaves: Any) -> PyTree:

@@ -21,7 +21,7 @@ class Key(NamedTuple):
 
 def is_key(dtype: Any) -> bool:
     """Whether JAX draws from keys of this type as this module does."""
-    return str(dtype) == "key<fry>" and jax.config.jax_threefry_partitionable
+    return str(dtype) == "key<fry>" and jax.threefry_partitionable.value
 
 
 def fold_in(key: Key, number: Array | int) -> Key:

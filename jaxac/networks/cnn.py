@@ -18,6 +18,7 @@ class CNN(nn.Module):
     """16 filters of 3 × 3 and a ReLU, as for MinAtar (Young and Tian, 2019), then `top`.
 
     It takes flat features, which it reads as an image of `shape`: height, width and channels.
+    Any features after the image, such as a critic's action, go straight to `top`.
     """
 
     shape: tuple[int, ...]
@@ -27,7 +28,8 @@ class CNN(nn.Module):
     @nn.compact
     def __call__(self, features: Array) -> Array:
         height, width = (size - SIDE + 1 for size in self.shape[:2])
-        images = features.reshape(-1, *self.shape[:2], math.prod(self.shape[2:]))
+        pixels, others = jnp.split(features, [math.prod(self.shape)], -1)
+        images = pixels.reshape(-1, *self.shape[:2], math.prod(self.shape[2:]))
         # As a product with patches, vmap gives a batched product, not a slow grouped convolution.
         corners = itertools.product(range(SIDE), repeat=2)
         patches = jnp.concatenate(
@@ -37,4 +39,5 @@ class CNN(nn.Module):
         kernel = self.param("kernel", nn.initializers.he_uniform(), shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (CHANNELS,), jnp.float32)
         maps = jax.nn.relu(matmul(patches.reshape(-1, shape[0]), kernel, self.dtype) + bias)
-        return self.top(maps.reshape(*features.shape[:-1], height * width * CHANNELS))
+        maps = maps.reshape(*features.shape[:-1], height * width * CHANNELS)
+        return self.top(jnp.concatenate([maps, others], -1))

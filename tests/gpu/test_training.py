@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 import jaxac
 from jaxac import gpu
 from jaxac.gpu import tactics
-from tests.probes import KERNEL_TOLERANCE, assert_near_in_norm, gpu_only, on_cpu
+from tests.probes import KERNEL_TOLERANCE, assert_near_in_norm, gpu_only, on_cpu, tiny
 
 KEYS = jax.random.split(jax.random.key(0), 2)
 REPLAY = {"total_steps": 128, "warmup_steps": 32, "buffer_size": 128}
@@ -49,6 +49,7 @@ def test_runs_under_vmap_change_the_parameters_as_plain_ones_do(as_on_gpu, name,
 @pytest.fixture
 def gpu_present(monkeypatch):
     monkeypatch.setattr(tactics, "is_present", lambda: True)
+    monkeypatch.setenv(tactics.SWITCH, "1")
 
 
 def telling(x, other=1.0):
@@ -64,6 +65,24 @@ def lowered(function, *args, platform="cuda"):
 def test_only_a_gpu_runs_the_gpus_trace(gpu_present, platform):
     text = lowered(lambda x: gpu.tuned(telling, x), 3.0, platform=platform)
     assert ("sine" in text) == (platform == "cuda")
+
+
+def test_the_gpus_trace_is_off_by_default(gpu_present, monkeypatch):
+    monkeypatch.delenv(tactics.SWITCH)
+    assert "sine" not in lowered(lambda x: gpu.tuned(telling, x), 3.0)
+
+
+def test_a_whole_run_has_the_same_value_and_derivative_where_a_gpu_is_present(monkeypatch):
+    def final_entropy(rate):
+        return jaxac.train(tiny(learning_rate=rate, epochs=1), KEYS[0])[1]["entropy"][-1]
+
+    expected = jax.value_and_grad(final_entropy)(0.1)
+    monkeypatch.setattr(tactics, "is_present", lambda: True)
+    monkeypatch.setenv(tactics.SWITCH, "1")
+    jax.clear_caches()
+    assert "pallas_call" in str(jax.make_jaxpr(final_entropy)(0.1))
+    assert_near_in_norm(jax.value_and_grad(final_entropy)(0.1), expected, 1e-4)
+    jax.clear_caches()
 
 
 def test_derivatives_use_the_plain_trace_and_skip_inputs_that_do_not_move(gpu_present):

@@ -1,0 +1,51 @@
+import jax
+import numpy as np
+import pytest
+import scipy.signal
+
+import jaxac
+from jaxac.networks.cnn import CNN
+
+
+@pytest.mark.parametrize("shape", [(5, 4, 2), (3, 6)])
+def test_is_a_cross_correlation_and_a_relu(shape):
+    images = np.random.default_rng(0).normal(size=(2, *shape)).astype(np.float32)
+    cnn = CNN(shape, lambda maps: maps)
+    params = cnn.init(jax.random.key(0), images[0].ravel())["params"]
+    params["bias"] += np.linspace(-1, 1, 16)
+    filters = np.reshape(params["kernel"], (3, 3, -1, 16))
+    for image, found in zip(
+        images, cnn.apply({"params": params}, images.reshape(2, -1)), strict=True
+    ):
+        maps = [
+            scipy.signal.correlate(np.atleast_3d(image), filters[..., i], "valid")
+            for i in range(16)
+        ]
+        expected = np.maximum(np.concatenate(maps, -1) + params["bias"], 0)
+        np.testing.assert_allclose(found, expected.ravel(), atol=1e-5)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_ppo_learns_catch_from_its_image(precision):
+    agent = jaxac.ppo(
+        "Catch-bsuite",
+        network="cnn",
+        precision=precision,
+        hidden=(32,),
+        total_steps=40_000,
+        learning_rate=3e-3,
+    )
+    state, metrics = jaxac.train(agent, jax.random.key(0))
+    assert metrics["episode_return"][-1] > 0.9
+    assert {leaf.dtype for leaf in jax.tree.leaves(state.params)} == {np.dtype("float32")}
+
+
+def test_features_after_the_image_pass_by_the_convolution():
+    cnn, features = CNN((3, 3), lambda maps: maps), np.arange(11.0)
+    outputs, _ = cnn.init_with_output(jax.random.key(0), features)
+    assert outputs[16:].tolist() == [9, 10]
+
+
+def test_observations_that_are_no_image_are_refused():
+    with pytest.raises(ValueError, match=r"at least 3 × 3.*\(4,\)"):
+        jaxac.ppo("CartPole-v1", network="cnn")
