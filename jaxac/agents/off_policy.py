@@ -19,7 +19,7 @@ from jaxac.envs.spaces import Box
 from jaxac.flat_networks import FlatNetworks
 from jaxac.parallel import varying_like
 from jaxac.replay import Replay, Transitions
-from jaxac.types import Array, Key, Metrics, PyTree
+from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
 # Final observations then add a sixteenth to the buffer's observations.
 _LONGEST_MIN_TIME_LIMIT = 16
@@ -96,7 +96,7 @@ class OffPolicy(Learner):
             )
             features = self.features(state, minibatches.obs[-1])
             improved, policy_metrics = self.improve_policy(networks, features, noise[-1])
-            networks = _choose(is_due, improved.move_targets(self.tau), networks)
+            networks = _choose(is_due, improved.move_targets(self.target_rate), networks)
             metrics = jax.tree.map(jnp.mean, metrics) | policy_metrics
             # As one vector, the metrics cost the loop one write.
             return networks, {tuple(metrics): jnp.stack([*metrics.values()])}
@@ -160,6 +160,10 @@ class OffPolicy(Learner):
     def delay(self) -> int:
         """Steps of the critic for each of the actor and the targets."""
         raise NotImplementedError
+
+    @property
+    def target_rate(self) -> Scalar:
+        return self.tau
 
     @property
     def batch_steps(self) -> int:

@@ -13,9 +13,8 @@ from jaxac.agents.off_policy import OffPolicy
 from jaxac.agents.on_policy import OnPolicy, Sample
 from jaxac.agents.settings import static, traced
 from jaxac.distributions import Categorical, chosen, epsilon_greedy
-from jaxac.envs import Env
 from jaxac.envs.spaces import Discrete
-from jaxac.types import Array, Key, Metrics, PyTree
+from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
 
 class QLearning(Learner):
@@ -74,6 +73,9 @@ class DQN(QLearning, OffPolicy):
     target_period: int = static(
         1, checks.count, "gradient steps between moves of the target network", parse=float
     )
+    tau: Array | None = traced(  # type: ignore[assignment]
+        None, checks.optional(checks.fraction), "how far it moves; None follows target_period"
+    )
 
     fixed: ClassVar[Mapping[str, Any]] = {"critic_learning_rate": None}
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -94,13 +96,11 @@ class DQN(QLearning, OffPolicy):
     def delay(self) -> int:
         return self.target_period
 
-    @classmethod
-    def adapt_defaults(
-        cls, env: Env, params: PyTree, settings: Mapping[str, Any], given: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        adapted = super().adapt_defaults(env, params, settings, given)
-        is_copied = settings["target_period"] > 1 and "tau" not in given
-        return adapted | {"tau": 1.0} if is_copied else adapted
+    @property
+    def target_rate(self) -> Scalar:
+        # Decided here and not by the constructor, so that it follows a swept `target_period`.
+        usual = OffPolicy.tau if self.target_period == 1 else 1.0
+        return usual if self.tau is None else self.tau
 
 
 class PQN(QLearning, OnPolicy):

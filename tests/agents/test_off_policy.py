@@ -191,6 +191,12 @@ def test_learning_starts_after_the_warm_up_and_the_target_is_copied_on_time():
         assert_same_bits(state.targets, copied)
 
 
+def test_the_default_tau_follows_a_replaced_target_period():
+    assert small_dqn(target_period=1).replace(target_period=4).target_rate == 1
+    assert small_dqn().replace(target_period=1).target_rate == 0.01
+    assert small_dqn(tau=0.5).replace(target_period=2).target_rate == 0.5
+
+
 def test_the_actor_keeps_its_delay_across_updates():
     agent = jaxac.td3(AIM, rollout_length=3, **SMALL | {"hidden": ()})
     state, step = jax.jit(agent.init)(KEY), jax.jit(agent.step)
