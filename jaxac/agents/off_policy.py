@@ -55,6 +55,8 @@ class OffPolicy(Learner):
     }
     # The networks that have a slow copy in `state.targets`.
     with_targets: ClassVar[tuple[str, ...]] = ("critic",)
+    # What errors call `delay`.
+    delay_setting: ClassVar[str] = "policy_delay"
 
     def init(self, key: Key) -> State:
         state = super().init(key)
@@ -239,7 +241,19 @@ class OffPolicy(Learner):
                 f"warmup_steps={self.warmup_steps} leaves no batch of {self.batch_steps} steps to "
                 f"learn from in total_steps={self.total_steps}"
             )
+        self._check_delay()
         self._check_buffer()
+
+    def _check_delay(self) -> None:
+        updates = self.planned_steps // self.batch_steps - self.warmup_updates
+        steps = updates * self.gradient_steps
+        # TD3's default of 2 must not clash with the smallest budgets.
+        if self.delay > max(steps, 2):
+            raise ValueError(
+                f"{self.delay_setting}={self.delay} is more than the run's {steps} gradient steps, "
+                "so the target networks would never move; lower it, or raise total_steps or "
+                "updates_per_step"
+            )
 
     def _check_buffer(self) -> None:
         capacity = self.buffer_size // self.num_envs

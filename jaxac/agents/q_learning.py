@@ -77,6 +77,7 @@ class DQN(QLearning, OffPolicy):
         None, checks.optional(checks.fraction), "how far it moves; None follows target_period"
     )
 
+    delay_setting: ClassVar[str] = "target_period"
     fixed: ClassVar[Mapping[str, Any]] = {"critic_learning_rate": None}
     defaults: ClassVar[Mapping[str, Any]] = {
         **OffPolicy.defaults,

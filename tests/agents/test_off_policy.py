@@ -197,6 +197,13 @@ def test_the_default_tau_follows_a_replaced_target_period():
     assert small_dqn(tau=0.5).replace(target_period=2).target_rate == 0.5
 
 
+def test_a_delay_longer_than_the_run_is_refused():
+    with pytest.raises(ValueError, match="target_period=15 is more than the run's 14 gradient"):
+        small_dqn(target_period=14).replace(target_period=15)
+    with pytest.raises(ValueError, match="policy_delay=9 is more than the run's 1 gradient"):
+        jaxac.td3(AIM, total_steps=1).replace(policy_delay=9)
+
+
 def test_the_actor_keeps_its_delay_across_updates():
     agent = jaxac.td3(AIM, rollout_length=3, **SMALL | {"hidden": ()})
     state, step = jax.jit(agent.init)(KEY), jax.jit(agent.step)
