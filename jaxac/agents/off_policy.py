@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, ClassVar
@@ -218,13 +219,15 @@ class OffPolicy(Learner):
         room = (total - given["warmup_steps"] + 1) // 2 if given.get("warmup_steps") else total
         room = min(room, given.get("buffer_size", room))
         unit = _fraction(settings["updates_per_step"]).denominator
-        length = max(given.get("rollout_length", unit), settings["n_steps"])
+        capacity = given.get("buffer_size", sys.maxsize) // given.get("num_envs", 1)
+        n_steps = fit("n_steps", max(min(settings["n_steps"], capacity), 1))
+        length = max(given.get("rollout_length", unit), n_steps)
         num_envs = fit("num_envs", max(min(settings["num_envs"], room // length), 1))
         longest = min(settings["rollout_length"], room // num_envs)
         length = fit("rollout_length", max(longest // unit, 1) * unit)
         batch = num_envs * length
         fit("warmup_steps", min(settings["warmup_steps"], total // 2 // batch * batch))
-        fit("buffer_size", max(settings["buffer_size"], batch * settings["n_steps"]))
+        fit("buffer_size", max(settings["buffer_size"], batch * n_steps))
         limit = min(env.time_limit(params) or math.inf, _LONGEST_MIN_TIME_LIMIT)
         fit("min_time_limit", math.ceil(limit))
         return fitted | super().adapt_defaults(env, params, settings, given)

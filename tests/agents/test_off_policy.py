@@ -394,6 +394,11 @@ def test_defaults_adapt_to_any_two_of_the_users_settings(make, env):
         assert agent.gradient_steps == round(agent.rollout_length * agent.updates_per_step)
 
 
+def test_the_default_n_steps_fits_a_tiny_buffer():
+    assert jaxac.dqn(PROBE, buffer_size=1).n_steps == 1
+    assert jaxac.dqn(PROBE, buffer_size=64, num_envs=32).n_steps == 2
+
+
 def test_the_gradient_probe_refuses_agents_that_have_no_policy_gradient():
     agent = small_dqn()
     with pytest.raises(TypeError, match="on-policy agent with an actor, not DQN"):
