@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxac import checks
 from jaxac.agents.ensemble import QActorCritic
@@ -106,6 +107,8 @@ class SAC(QActorCritic):
         super().check()
         size = self.env.actions.size
         least, most = (0, math.log(size)) if self.is_discrete else (-math.inf, size * math.log(2))
+        # The setting was rounded to float32, so its limit must be too.
+        most = float(np.float32(most))
         if not is_traced(self.target_entropy) and not least <= float(self.target_entropy) <= most:
             raise ValueError(
                 f"target_entropy={self.target_entropy:g} cannot be reached: the entropy of "

@@ -399,6 +399,10 @@ def test_the_default_n_steps_fits_a_tiny_buffer():
     assert jaxac.dqn(PROBE, buffer_size=64, num_envs=32).n_steps == 2
 
 
+def test_the_target_entropy_may_be_that_of_the_uniform_policy():
+    assert jaxac.sac(PROBE, target_entropy=np.log(2)).target_entropy == np.float32(np.log(2))
+
+
 def test_the_gradient_probe_refuses_agents_that_have_no_policy_gradient():
     agent = small_dqn()
     with pytest.raises(TypeError, match="on-policy agent with an actor, not DQN"):
