@@ -74,7 +74,9 @@ class DQN(QLearning, OffPolicy):
         1, checks.count, "gradient steps between moves of the target network", parse=float
     )
     tau: Array | None = traced(  # type: ignore[assignment]
-        None, checks.optional(checks.fraction), "how far it moves; None follows target_period"
+        None,
+        checks.optional(checks.fraction),
+        "how far targets move; None is 0.01, or 1 if target_period is over 1",
     )
 
     delay_setting: ClassVar[str] = "target_period"
