@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, ClassVar
@@ -19,7 +20,7 @@ from jaxac.envs.spaces import Box
 from jaxac.flat_networks import FlatNetworks
 from jaxac.parallel import varying_like
 from jaxac.replay import Replay, Transitions
-from jaxac.types import Array, Key, Metrics, PyTree
+from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
 # Final observations then add a sixteenth to the buffer's observations.
 _LONGEST_MIN_TIME_LIMIT = 16
@@ -55,6 +56,8 @@ class OffPolicy(Learner):
     }
     # The networks that have a slow copy in `state.targets`.
     with_targets: ClassVar[tuple[str, ...]] = ("critic",)
+    # What errors call `delay`.
+    delay_setting: ClassVar[str] = "policy_delay"
 
     def init(self, key: Key) -> State:
         state = super().init(key)
@@ -96,7 +99,7 @@ class OffPolicy(Learner):
             )
             features = self.features(state, minibatches.obs[-1])
             improved, policy_metrics = self.improve_policy(networks, features, noise[-1])
-            networks = _choose(is_due, improved.move_targets(self.tau), networks)
+            networks = _choose(is_due, improved.move_targets(self.target_rate), networks)
             metrics = jax.tree.map(jnp.mean, metrics) | policy_metrics
             # As one vector, the metrics cost the loop one write.
             return networks, {tuple(metrics): jnp.stack([*metrics.values()])}
@@ -162,6 +165,10 @@ class OffPolicy(Learner):
         raise NotImplementedError
 
     @property
+    def target_rate(self) -> Scalar:
+        return self.tau
+
+    @property
     def batch_steps(self) -> int:
         return self.num_envs * self.rollout_length
 
@@ -212,13 +219,15 @@ class OffPolicy(Learner):
         room = (total - given["warmup_steps"] + 1) // 2 if given.get("warmup_steps") else total
         room = min(room, given.get("buffer_size", room))
         unit = _fraction(settings["updates_per_step"]).denominator
-        length = max(given.get("rollout_length", unit), settings["n_steps"])
+        capacity = given.get("buffer_size", sys.maxsize) // given.get("num_envs", 1)
+        n_steps = fit("n_steps", max(min(settings["n_steps"], capacity), 1))
+        length = max(given.get("rollout_length", unit), n_steps)
         num_envs = fit("num_envs", max(min(settings["num_envs"], room // length), 1))
         longest = min(settings["rollout_length"], room // num_envs)
         length = fit("rollout_length", max(longest // unit, 1) * unit)
         batch = num_envs * length
         fit("warmup_steps", min(settings["warmup_steps"], total // 2 // batch * batch))
-        fit("buffer_size", max(settings["buffer_size"], batch * settings["n_steps"]))
+        fit("buffer_size", max(settings["buffer_size"], batch * n_steps))
         limit = min(env.time_limit(params) or math.inf, _LONGEST_MIN_TIME_LIMIT)
         fit("min_time_limit", math.ceil(limit))
         return fitted | super().adapt_defaults(env, params, settings, given)
@@ -235,7 +244,19 @@ class OffPolicy(Learner):
                 f"warmup_steps={self.warmup_steps} leaves no batch of {self.batch_steps} steps to "
                 f"learn from in total_steps={self.total_steps}"
             )
+        self._check_delay()
         self._check_buffer()
+
+    def _check_delay(self) -> None:
+        updates = self.planned_steps // self.batch_steps - self.warmup_updates
+        steps = updates * self.gradient_steps
+        # TD3's default of 2 must not clash with the smallest budgets.
+        if self.delay > max(steps, 2):
+            raise ValueError(
+                f"{self.delay_setting}={self.delay} is more than the run's {steps} gradient steps, "
+                "so the target networks would never move; lower it, or raise total_steps or "
+                "updates_per_step"
+            )
 
     def _check_buffer(self) -> None:
         capacity = self.buffer_size // self.num_envs

@@ -191,6 +191,19 @@ def test_learning_starts_after_the_warm_up_and_the_target_is_copied_on_time():
         assert_same_bits(state.targets, copied)
 
 
+def test_the_default_tau_follows_a_replaced_target_period():
+    assert small_dqn(target_period=1).replace(target_period=4).target_rate == 1
+    assert small_dqn().replace(target_period=1).target_rate == 0.01
+    assert small_dqn(tau=0.5).replace(target_period=2).target_rate == 0.5
+
+
+def test_a_delay_longer_than_the_run_is_refused():
+    with pytest.raises(ValueError, match="target_period=15 is more than the run's 14 gradient"):
+        small_dqn(target_period=14).replace(target_period=15)
+    with pytest.raises(ValueError, match="policy_delay=9 is more than the run's 1 gradient"):
+        jaxac.td3(AIM, total_steps=1).replace(policy_delay=9)
+
+
 def test_the_actor_keeps_its_delay_across_updates():
     agent = jaxac.td3(AIM, rollout_length=3, **SMALL | {"hidden": ()})
     state, step = jax.jit(agent.init)(KEY), jax.jit(agent.step)
@@ -379,6 +392,15 @@ def test_defaults_adapt_to_any_two_of_the_users_settings(make, env):
         agent = make(env, **given)
         assert {name: getattr(agent, name) for name in given} == given
         assert agent.gradient_steps == round(agent.rollout_length * agent.updates_per_step)
+
+
+def test_the_default_n_steps_fits_a_tiny_buffer():
+    assert jaxac.dqn(PROBE, buffer_size=1).n_steps == 1
+    assert jaxac.dqn(PROBE, buffer_size=64, num_envs=32).n_steps == 2
+
+
+def test_the_target_entropy_may_be_that_of_the_uniform_policy():
+    assert jaxac.sac(PROBE, target_entropy=np.log(2)).target_entropy == np.float32(np.log(2))
 
 
 def test_the_gradient_probe_refuses_agents_that_have_no_policy_gradient():
