@@ -190,7 +190,7 @@ class OffPolicy(Learner):
     @property
     def working_bytes(self) -> int:
         row = 2 * self.env.observations.size + (self.n_steps + 2) * (self.env.actions.size + 4)
-        floats = self.batch_size * (self.gradient_steps * row + 16 * sum(self.hidden))
+        floats = self.batch_size * (self.gradient_steps * row + 16 * self.units)
         return super().working_bytes + 4 * floats
 
     def _empty_replay(self) -> Replay:
@@ -245,7 +245,7 @@ class OffPolicy(Learner):
                 f"learn from in total_steps={self.total_steps}"
             )
         self._check_delay()
-        self._check_buffer()
+        self._check_sizes()
 
     def _check_delay(self) -> None:
         updates = self.planned_steps // self.batch_steps - self.warmup_updates
@@ -258,7 +258,7 @@ class OffPolicy(Learner):
                 "updates_per_step"
             )
 
-    def _check_buffer(self) -> None:
+    def _check_sizes(self) -> None:
         capacity = self.buffer_size // self.num_envs
         for name in ("rollout_length", "n_steps"):
             if capacity < getattr(self, name):
@@ -273,6 +273,13 @@ class OffPolicy(Learner):
                 f"buffer_size={self.buffer_size} takes {memory.readable(size)} of memory, and "
                 f"training holds two copies, but the device has {memory.readable(there_is)}; "
                 "lower buffer_size"
+            )
+        # The estimate is rough, and nothing that fits may be refused.
+        if self.working_bytes > 16 * there_is:
+            raise ValueError(
+                f"an update of {self.gradient_steps} × batch_size={self.batch_size} transitions "
+                f"takes about {memory.readable(self.working_bytes)} of memory, but the device has "
+                f"{memory.readable(there_is)}; lower batch_size"
             )
         if not replay.can_number_rows:
             raise ValueError(

@@ -107,7 +107,7 @@ def test_a_run_ends_with_the_batch_that_spends_its_budget(capsys):
     assert (runs.metrics["episodes"] > 0).all()
     assert "100%" in capsys.readouterr().err
     alone = jaxac.train(agent.replace(env_params={"terminate_at": 3}), jax.random.split(KEY, 1)[0])
-    assert_close(pick(runs[:2], 1, 0), alone, 1e-3)
+    assert_close(pick((runs.states, runs.metrics), 1, 0), alone, 1e-3)
 
 
 def test_the_budget_and_annealing_stay_right_past_two_billion_steps():

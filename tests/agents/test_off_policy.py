@@ -354,6 +354,7 @@ def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
 @pytest.mark.parametrize(
     ("make", "settings", "message"),
     [
+        (jaxac.sac, {"batch_size": 1e11}, "GB of memory.*lower batch_size"),
         (jaxac.sac, {"updates_per_step": 0}, "updates_per_step must be finite and at least"),
         (jaxac.sac, {"updates_per_step": 0.3, "rollout_length": 5}, "5 × 0.3 must be whole"),
         (jaxac.sac, {"warmup_steps": -1}, "warmup_steps must be a whole number of at least 0"),

@@ -27,7 +27,7 @@ BAD_SETTINGS = [
     ({"learning_rate": [1e-3, 1e-4]}, "learning_rate must be one number.*sweep"),
     ({"hidden": 64}, r"hidden must be a tuple or a list, such as \(64,\)"),
     ({"activation": "rellu"}, "did you mean 'relu'"),
-    ({"network": "cnn"}, "unknown network 'cnn'; choose from mlp"),
+    ({"network": "transformer"}, "unknown network 'transformer'; choose from mlp"),
     ({"normalize_rewards": "false"}, "normalize_rewards must be True or False"),
     ({"optimizer": optax.adam(1e-3)}, "optimizer must be .* a function from a learning rate"),
     ({"env_params": {"gravty": 1}}, "env_params 'gravty'; did you mean 'gravity'"),
