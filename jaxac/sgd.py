@@ -99,21 +99,20 @@ def descend(
     if schedule.rows is not None and schedule.used_rows is not None:
         body, steps_taken = step_if_used, (schedule.rows[:, 0] < schedule.used_rows).sum()
     first_rows = None if schedule.rows is None else schedule.rows[0]
-    body = jax.jit(body)
-    zeros, name = ravel_pytree(zeros_like_result(body, (flat, opt_state), first_rows)[1])
+    body = jax.jit(body)  # traced once, for the shape of its metrics and for the loop
+    zeros, by_name = ravel_pytree(zeros_like_result(body, (flat, opt_state), first_rows)[1])
     ((flat, opt_state), totals), _ = jax.lax.scan(
         step_and_add, ((flat, opt_state), zeros), schedule.rows, schedule.steps
     )
-    return unflatten(flat), opt_state, name(totals / steps_taken)
+    return unflatten(flat), opt_state, by_name(totals / steps_taken)
 
 
 def means(metrics: Metrics) -> Metrics:
     """Each metric's mean over samples, in one kernel."""
     if not metrics:
         return {}
-    return dict(
-        zip(metrics, jnp.stack([*metrics.values()], dtype=jnp.float32).mean(1), strict=True)
-    )
+    stacked = jnp.stack([*metrics.values()], dtype=jnp.float32)
+    return dict(zip(metrics, stacked.mean(1), strict=True))
 
 
 def apply_gradient(

@@ -8,6 +8,9 @@ from jax.extend import core
 # From one operation and its inputs to its results.
 Apply: TypeAlias = Callable[[core.JaxprEqn, list[Any]], list[Any]]
 
+# No derivative is taken of this code, so a custom one can be dropped.
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
+
 
 def run(jaxpr: core.Jaxpr, inputs: Sequence[Any], apply: Apply) -> list[Any]:
     """`inputs` are the constants, then the arguments. Goes into jitted functions by itself."""
@@ -24,7 +27,3 @@ def run(jaxpr: core.Jaxpr, inputs: Sequence[Any], apply: Apply) -> list[Any]:
             results = apply(step, read(step.invars))
         values.update(zip(step.outvars, results, strict=True))
     return read(jaxpr.outvars)
-
-
-# No derivative is taken of this code, so a custom one can be dropped.
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}

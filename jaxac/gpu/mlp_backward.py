@@ -14,7 +14,8 @@ from jaxac.gpu.tiles import Blocks, Stored
 from jaxac.networks.matmul import product
 from jaxac.types import Array, PyTree
 
-_BLOCK_ROWS, _MOST_PROGRAMS, _FEWEST_EACH, _WARPS = 64, 264, 2, 4
+# Two programs for each of an H100's 132 multiprocessors.
+_BLOCK_ROWS, _MOST_PROGRAMS = 64, 264
 _TENSOR_CORE_ROWS = 64
 
 
@@ -31,7 +32,7 @@ def backward(
     arithmetic: Arithmetic, layers: list[Layer], rows: Array, cotangent: Array, wanted: Wanted
 ) -> tuple[list[Layer] | None, Array | None]:
     """Each program sums the gradient over its own rows, and XLA then sums over the programs."""
-    blocks = Blocks.of(len(rows), _BLOCK_ROWS, _MOST_PROGRAMS, _FEWEST_EACH)
+    blocks = Blocks.of(len(rows), _BLOCK_ROWS, _MOST_PROGRAMS)
     vector = as_vector(layers)
 
     def mlp_backward(vector_ref: Any, rows_ref: Any, cotangent_ref: Any, out_refs: Any) -> None:
@@ -59,7 +60,7 @@ def backward(
     sums = jax.ShapeDtypeStruct((blocks.programs, vector.size), jnp.float32)
     like = sums if wanted.layers else None, rows if wanted.rows else None
     inputs = vector, rows, cotangent
-    found, by_rows = tiles.launch(mlp_backward, blocks.programs, inputs, like, _WARPS)
+    found, by_rows = tiles.launch(mlp_backward, blocks.programs, inputs, like)
     return ravel_pytree(layers)[1](found.sum(0)) if wanted.layers else None, by_rows
 
 

@@ -18,7 +18,6 @@ from jaxac.types import Array, PyTree
 
 # Few environments go in small blocks, which end sooner. Many go in large ones, which waste less.
 _FEW_ENVS, _LARGE_BLOCK = 4096, 64
-_WARPS = 4
 
 
 def scan(body: Callable[[PyTree, PyTree], PyTree], carry: PyTree, inputs: PyTree) -> PyTree:
@@ -86,7 +85,7 @@ def _run(traced: core.ClosedJaxpr, first: Array, inputs: Array) -> tuple[Array, 
 
     words = [x.astype(jnp.int32) if x.dtype == bool else x for x in shared]
     programs = pl.cdiv(num_envs, block)
-    return tiles.launch(rollout, programs, [words, first, inputs], (first, history), _WARPS)
+    return tiles.launch(rollout, programs, [words, first, inputs], (first, history))
 
 
 def _mlp_rule(constants: list[lanes.Shared]) -> Callable[..., lanes.Entries]:

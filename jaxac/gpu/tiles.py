@@ -24,7 +24,6 @@ def launch(
     programs: int,
     inputs: Sequence[PyTree],
     outputs: PyTree,
-    warps: int = 4,
 ) -> PyTree:
     """Calls `kernel(*inputs, outputs)` once for each program. `outputs` are shapes and dtypes."""
     varying = jax.typeof(jax.tree.leaves(inputs)[0]).manual_axis_type
@@ -37,7 +36,7 @@ def launch(
         grid=(programs,),
         name=kernel.__name__,
         interpret=interpreting.value,
-        compiler_params=triton.CompilerParams(num_warps=warps, num_stages=1),
+        compiler_params=triton.CompilerParams(num_warps=4, num_stages=1),
     )
     (results,) = call(*jax.tree.map(jnp.ravel, inputs))
     return jax.tree.map(lambda result, like: result.reshape(like.shape), results, outputs)
