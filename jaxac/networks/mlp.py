@@ -45,9 +45,10 @@ class MLP(nn.Module):
         if gpu.has_kernels() and (fused := self._fused(widths, layers, rows)) is not None:
             return fused.reshape(*features.shape[:-1], self.outputs)
         activate = _Activation(ACTIVATIONS[self.activation], self.layer_norm)
-        for layer in layers:
-            rows = matmul(rows, layer["kernel"], self.dtype) + layer["bias"]
-            rows = rows if layer is layers[-1] else activate(rows)
+        *hidden, last = layers
+        for layer in hidden:
+            rows = activate(matmul(rows, layer["kernel"], self.dtype) + layer["bias"])
+        rows = matmul(rows, last["kernel"], self.dtype) + last["bias"]
         return rows.reshape(*features.shape[:-1], self.outputs)
 
     def _fused(self, widths: tuple[int, ...], layers: list[PyTree], rows: Array) -> Array | None:
