@@ -115,11 +115,15 @@ def optional(check: Check) -> Check:
     return lambda name, value: None if value is None else check(name, value)
 
 
+def is_key(value: Any) -> bool:
+    return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def random_key(value: Any) -> Key:
     """One typed key, from either of JAX's two forms."""
     if getattr(value, "dtype", None) == np.uint32 and value.ndim:
         value = jax.random.wrap_key_data(value)
-    if not (hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)):
+    if not is_key(value):
         raise TypeError(f"key must be a JAX random key, such as jax.random.key(0), not {value!r}")
     if value.shape != ():
         raise ValueError(

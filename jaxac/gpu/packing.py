@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxac.checks import is_key
 from jaxac.types import Array, PyTree
 
 WORDS = {jnp.dtype(name) for name in ("bool", "int32", "uint32", "float32")}
@@ -82,8 +83,7 @@ def _entries(leaf: Array, num_envs: int) -> int:
 
 
 def _raw(leaf: Array) -> Array:
-    is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return jax.random.key_data(leaf) if is_key else leaf
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
 def _as_words(raw: Array) -> Array:

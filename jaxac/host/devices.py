@@ -10,8 +10,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxac import checks
+from jaxac.checks import is_key
 from jaxac.parallel import DEVICE_AXIS
-from jaxac.storage.arrays import from_arrays, is_key, to_arrays
+from jaxac.storage.arrays import from_arrays, to_arrays
 from jaxac.types import PyTree
 
 Device: TypeAlias = Any

@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxac import loop
 from jaxac.agents import Agent, State
+from jaxac.checks import is_key
 from jaxac.host.watching import Run
-from jaxac.storage.arrays import Arrays, from_arrays, is_key, named, within
+from jaxac.storage.arrays import Arrays, from_arrays, named, within
 from jaxac.storage.checkpoints import Checkpoint
 from jaxac.storage.files import RunFolderError
 from jaxac.types import Key

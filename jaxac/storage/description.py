@@ -14,7 +14,8 @@ import numpy as np
 from jaxac import envs
 from jaxac.agents import AGENTS, Agent
 from jaxac.agents.settings import AUTO
-from jaxac.storage.arrays import is_key, to_arrays
+from jaxac.checks import is_key
+from jaxac.storage.arrays import to_arrays
 from jaxac.storage.files import RunFolderError
 from jaxac.types import Key, PyTree
 
