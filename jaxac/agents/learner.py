@@ -81,7 +81,7 @@ class Learner(Agent):
         cls, env: Env, params: PyTree, settings: Mapping[str, Any], given: Mapping[str, Any]
     ) -> dict[str, Any]:
         # Standardising a sparse grid or a one-hot code would blow up its rare entries.
-        has_any_scale = isinstance(env.observations, Box) and not env.has_unit_images
+        has_any_scale = isinstance(env.observations, Box) and env.observations.ceiling is None
         automatic = {"normalize_observations": has_any_scale, "finite_horizon": env.finite_horizon}
         return {name: value for name, value in automatic.items() if settings[name] is AUTO}
 

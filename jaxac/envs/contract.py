@@ -2,19 +2,19 @@
 
 from typing import Any, NamedTuple, Protocol
 
-from jaxac.envs.spaces import Space
+from jaxac.envs.spaces import Simple, Space
 from jaxac.types import Array, Key, PyTree
 
 
 class Start(NamedTuple):
     """Where an environment stands before a step."""
 
-    obs: Array
+    obs: PyTree  # as `observations` says: an array, or dicts and tuples of them
     state: PyTree
 
 
 class Timestep(NamedTuple):
-    obs: Array  # before any reset
+    obs: PyTree  # before any reset
     state: PyTree
     reward: Array
     terminated: Array
@@ -38,15 +38,11 @@ class Env(Protocol):
     def observations(self) -> Space: ...
 
     @property
-    def actions(self) -> Space: ...
+    def actions(self) -> Simple: ...
 
     @property
     def finite_horizon(self) -> bool:
         """Whether the time limit is part of the task, so that nothing follows it."""
-
-    @property
-    def has_unit_images(self) -> bool:
-        """Whether observations are grids in [0, 1], which need no normalisation."""
 
     @property
     def source(self) -> Any:
@@ -60,7 +56,10 @@ class Env(Protocol):
 
     def reset(self, key: Key, params: PyTree) -> Start: ...
 
-    def step(self, key: Key, state: PyTree, action: Array, params: PyTree) -> Timestep: ...
+    def step(self, key: Key, state: PyTree, action: PyTree, params: PyTree) -> Timestep: ...
 
-    def to_action(self, sample: Array, params: PyTree) -> Array:
-        """The action for one sample from a policy: an index, or a flat vector around [−1, 1]."""
+    def to_action(self, sample: Array, params: PyTree) -> PyTree:
+        """The action for one sample from a policy.
+
+        That is an index, a flat vector of indices, or a flat vector around [−1, 1].
+        """

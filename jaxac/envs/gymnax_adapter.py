@@ -13,7 +13,7 @@ from jaxac import checks
 from jaxac.envs.contract import Env, Start, Timestep
 from jaxac.envs.gymnax_spaces import FixedBounds, action_bounds, is_minatar, read_spaces
 from jaxac.envs.params import complete, is_traced, strongly_typed
-from jaxac.envs.spaces import Box, Space, into_bounds
+from jaxac.envs.spaces import Box, into_bounds
 from jaxac.types import Array, Key, PyTree
 
 # These have time in their observation, and report their natural end as a truncation.
@@ -75,11 +75,10 @@ class GymnaxEnv:
     source: Any = dataclasses.field(compare=False)
     source_id: int  # a source need not be hashable or comparable
     name: str
-    observations: Space
-    actions: Space
+    observations: Any
+    actions: Any
     fixed_bounds: FixedBounds
     finite_horizon: bool
-    has_unit_images: bool
     # A wrapper or subclass with its own `step` or `reset` is stepped through them.
     resets_itself: bool
 
@@ -90,7 +89,7 @@ class GymnaxEnv:
         whole = _whole_params(self.source, given, current)
         if current is not None and not is_traced(whole):
             found = read_spaces(self.source, self.name, whole)
-            if found[:3] != (self.observations, self.actions, self.fixed_bounds):
+            if found != (self.observations, self.actions, self.fixed_bounds):
                 raise ValueError(f"these env_params change {self.name}'s spaces; make a new agent")
         with jax.ensure_compile_time_eval():
             return jax.tree.map(strongly_typed, whole)
@@ -164,7 +163,7 @@ class GymnaxEnv:
             obs = obs != 0
         return self._cast("observation", obs, self.observations)
 
-    def _cast(self, name: str, value: Array, like: Array | Space) -> Array:
+    def _cast(self, name: str, value: Array, like: Any) -> Array:
         value = jnp.asarray(value)
         fits = value.dtype == like.dtype or np.can_cast(value.dtype, like.dtype, "same_kind")
         if not fits or value.shape != like.shape:
@@ -218,7 +217,6 @@ def _adapt(source: Any, params: PyTree) -> GymnaxEnv:
         actions=spaces.actions,
         fixed_bounds=spaces.fixed_bounds,
         finite_horizon=name in _FINITE_HORIZON,
-        has_unit_images=spaces.has_unit_images,
         resets_itself=any(
             getattr(type(source), method, None) is not getattr(Environment, method)
             or method in vars(source)

@@ -20,7 +20,6 @@ class Spaces(NamedTuple):
     observations: Space
     actions: Space
     fixed_bounds: FixedBounds
-    has_unit_images: bool
 
 
 def read_spaces(source: Any, name: str, params: PyTree) -> Spaces:
@@ -31,7 +30,8 @@ def read_spaces(source: Any, name: str, params: PyTree) -> Spaces:
     if not isinstance(obs, jax.ShapeDtypeStruct):
         raise TypeError(f"{name} has an unsupported observation: {obs}, which is not one array")
     if isinstance(observations, Box):
-        observations = Box(obs.shape, np.dtype(bool) if is_minatar(source) else obs.dtype)
+        ceiling = 1 if obs.ndim > 1 and _is_unit_interval(declared) else None
+        observations = Box(obs.shape, np.dtype(bool) if is_minatar(source) else obs.dtype, ceiling)
     elif obs.shape == ():
         observations = Discrete(observations.size, obs.dtype)
     else:
@@ -41,7 +41,7 @@ def read_spaces(source: Any, name: str, params: PyTree) -> Spaces:
     if isinstance(actions, Box) and not jnp.issubdtype(actions.dtype, jnp.floating):
         raise TypeError(f"{name} has an unsupported action space: a Box of {actions.dtype}")
     fixed_bounds = _fixed_bounds(source, params) if isinstance(actions, Box) else None
-    return Spaces(observations, actions, fixed_bounds, obs.ndim > 1 and _is_unit_interval(declared))
+    return Spaces(observations, actions, fixed_bounds)
 
 
 def action_bounds(source: Any, params: PyTree) -> tuple[Array, ...]:

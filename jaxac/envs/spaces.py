@@ -1,14 +1,23 @@
-"""The static facts about observations and actions that networks need."""
+"""The static facts about observations and actions that networks need.
 
+A space's `features` are a flat vector of `size` floats. For actions, `size` is also how many
+numbers a policy's network gives.
+"""
+
+import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxac.types import Array
+from jaxac.types import Array, PyTree
 
+# The entry of a dict observation that says which discrete actions are allowed.
+MASK = "action_mask"
 # Suites write "no bound" as infinity or as the largest float.
 _UNBOUNDED = 1e30
 
@@ -21,27 +30,108 @@ class Discrete:
     dtype: Any
     shape: tuple[int, ...] = ()
 
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return (self.size,)
+
     def features(self, x: Array) -> Array:
         return jax.nn.one_hot(x, self.size, dtype=jnp.float32)
 
 
 @dataclass(frozen=True)
+class MultiDiscrete:
+    """An array of integers, each below its own of `sizes`. With all sizes 2, it is multi-binary."""
+
+    sizes: tuple[int, ...]  # one for each entry of the flattened array
+    dtype: Any
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        """Every entry gets the room of the largest."""
+        return len(self.sizes) * max(self.sizes)
+
+    @property
+    def exists(self) -> np.ndarray:
+        """Which of that room is in use, by entry and value."""
+        return np.arange(max(self.sizes)) < np.array(self.sizes)[:, None]
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        """A grid stays a grid, with its codes as channels."""
+        grid = self.shape[:2] if len(self.shape) > 1 else ()
+        return *grid, self.size // math.prod(grid)
+
+    def features(self, x: Array) -> Array:
+        codes = jax.nn.one_hot(x, max(self.sizes), dtype=jnp.float32)
+        return codes.reshape(*x.shape[: x.ndim - len(self.shape)], self.size)
+
+
+@dataclass(frozen=True)
 class Box:
-    """An array. Its bounds may depend on traced `env_params`, so they are not kept here."""
+    """An array. The bounds of actions may depend on traced `env_params`, so they are not here."""
 
     shape: tuple[int, ...]
     dtype: Any
+    # For images and flags, whose values lie between 0 and this. They need no running statistics.
+    ceiling: float | None = None
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return self.shape
+
     def features(self, x: Array) -> Array:
-        batch_shape = x.shape[: x.ndim - len(self.shape)]
-        return x.reshape(*batch_shape, self.size).astype(jnp.float32)
+        flat = x.reshape(*x.shape[: x.ndim - len(self.shape)], self.size).astype(jnp.float32)
+        return flat if self.ceiling in (None, 1) else flat / self.ceiling
 
 
-Space: TypeAlias = Discrete | Box
+Simple: TypeAlias = Discrete | MultiDiscrete | Box
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Observations that are dicts and tuples of arrays, nested to any depth."""
+
+    layout: Any
+    parts: tuple[Simple, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    def features(self, x: PyTree) -> Array:
+        pairs = zip(self.parts, self.layout.flatten_up_to(x), strict=True)
+        return jnp.concatenate([part.features(array) for part, array in pairs], -1)
+
+
+Space: TypeAlias = Simple | Structure
+
+
+def from_tree(tree: PyTree) -> Space:
+    """The space of a simple space, or of dicts and tuples of them."""
+    parts, layout = jax.tree.flatten(tree)
+    return tree if isinstance(tree, Simple) else Structure(layout, tuple(parts))
+
+
+def as_tree(space: Space) -> PyTree:
+    """The inverse of `from_tree`: laid out like an observation, for `jax.tree.map`."""
+    return space.layout.unflatten(space.parts) if isinstance(space, Structure) else space
+
+
+def plain(obs: PyTree) -> PyTree:
+    """With named tuples and dataclasses as dicts, and lists as tuples, which any program reads."""
+    if dataclasses.is_dataclass(type(obs)):
+        fields = dataclasses.fields(obs)
+        obs = {f.name: getattr(obs, f.name) for f in fields if f.metadata.get("pytree_node", True)}
+    elif isinstance(obs, tuple) and hasattr(obs, "_asdict"):
+        obs = obs._asdict()
+    if isinstance(obs, Mapping):
+        return {name: plain(entry) for name, entry in obs.items()}
+    return tuple(map(plain, obs)) if isinstance(obs, list | tuple) else obs
 
 
 def into_bounds(action: Array, low: Array, high: Array) -> Array:
