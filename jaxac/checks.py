@@ -93,6 +93,12 @@ def text(name: str, value: Any) -> str:
     return value
 
 
+def function(name: str, value: Any) -> Callable[..., Any]:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {value!r}")
+    return value
+
+
 def one_of(options: Collection[str]) -> Check:
     def check(name: str, value: Any) -> str:
         if text(name, value) not in options:

@@ -15,6 +15,8 @@ from jaxac.types import Array, Key, Scalar
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _MOST_WRITTEN_OUT = 8
+# Unlike −∞, this and its square can be multiplied by a probability of 0.
+_FORBIDDEN = -1e18
 
 
 class Sampler(Protocol):
@@ -46,6 +48,26 @@ class Categorical(NamedTuple):
     def log_probs(self) -> Array:
         shifted = self.logits - _fold(jnp.maximum, jax.lax.stop_gradient(self.logits))[..., None]
         return shifted - jnp.log(_fold(jnp.add, jnp.exp(shifted)))[..., None]
+
+
+class MultiCategorical(NamedTuple):
+    """Independent choices, along the last axis of an action."""
+
+    each: Categorical
+
+    def sample(self, noise: Array) -> Array:
+        return self.each.sample(noise.reshape(self.each.logits.shape))
+
+    def log_prob(self, action: Array) -> Array:
+        return self.each.log_prob(action).sum(-1)
+
+    def entropy(self) -> Array:
+        return self.each.entropy().sum(-1)
+
+
+def masked(scores: Array, legal: Array | None) -> Array:
+    """Logits or values, with which an illegal action has no chance and is never the best."""
+    return scores if legal is None else jnp.where(legal, scores, _FORBIDDEN)
 
 
 def _fold(combine: Any, x: Array) -> Array:
@@ -82,7 +104,7 @@ class Gaussian(NamedTuple):
         return (self.log_std + _HALF_LOG_TWO_PI + 0.5).sum(-1)
 
 
-Distribution: TypeAlias = Categorical | Gaussian
+Distribution: TypeAlias = Categorical | MultiCategorical | Gaussian
 
 
 class SquashedGaussian(NamedTuple):
@@ -101,25 +123,28 @@ class SquashedGaussian(NamedTuple):
 
 
 class UniformIf(NamedTuple):
-    """Uniform over the actions or over [−1, 1] if `condition` holds, and otherwise `policy`."""
+    """Uniform over the legal actions or [−1, 1] if `condition` holds, and otherwise `policy`."""
 
     condition: Array
     policy: Sampler
+    legal: Array | None = None
 
     def sample(self, noise: Array) -> Array:
         if isinstance(self.policy, Categorical):
-            return Categorical(jnp.where(self.condition, 0, self.policy.logits)).sample(noise)
+            logits = jnp.where(self.condition, 0, self.policy.logits)
+            return Categorical(masked(logits, self.legal)).sample(noise)
         # erf(x / √2) to within 0.0004 (Hendrycks and Gimpel, 2016). GPU kernels have no erf.
         uniform = jnp.tanh(math.sqrt(2 / math.pi) * (noise + 0.044715 * noise**3))
         return jnp.where(self.condition, uniform, self.policy.sample(noise))
 
 
-def epsilon_greedy(q: Array, epsilon: Scalar) -> Categorical:
-    """Any action with chance ε, and otherwise one of those with the highest value."""
+def epsilon_greedy(q: Array, epsilon: Scalar, legal: Array | None = None) -> Categorical:
+    """Any legal action with chance ε, and otherwise one of those with the highest value."""
+    q, count = masked(q, legal), q.shape[-1] if legal is None else legal.sum(-1, keepdims=True)
     is_best = (q == _fold(jnp.maximum, q)[..., None]).astype(q.dtype)
     # Even at ε = 1, the best action must be the most likely, for greedy acting.
     greed = jnp.maximum(1 - epsilon, 1e-6) / _fold(jnp.add, is_best)[..., None]
-    return Categorical(jnp.log(epsilon / q.shape[-1] + greed * is_best))
+    return Categorical(masked(jnp.log(epsilon / count + greed * is_best), legal))
 
 
 def chosen(values: Array, action: Array) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxac import rollout
 from jaxac.envs import Env, Start
-from jaxac.parallel import varying_like, zeros_unless
+from jaxac.parallel import varying_like, where, zeros_unless
 from jaxac.types import Array, Key, Metrics, PyTree
 
 LONGEST_EPISODE = 100_000
@@ -19,6 +19,7 @@ _STRETCH = 32
 
 class _Playing(NamedTuple):
     now: Start
+    carry: PyTree
     live: Array
 
 
@@ -61,6 +62,7 @@ def play(
     num_episodes: int,
     max_steps: int,
     info_metrics: tuple[str, ...] = (),
+    carry: PyTree = None,
 ) -> tuple[rollout.Rollout, rollout.Episodes]:
     """Steps until every episode has ended. After an episode's end, its rows are not `live`.
 
@@ -71,8 +73,8 @@ def play(
     envs = rollout.start(env, params, keys[0], num_episodes)
 
     def step(playing: _Playing, randomness: tuple[Array, Key]) -> tuple[_Playing, PyTree]:
-        now, live = playing
-        transition, result = rollout.step(env, params, policy, now, *randomness)
+        now, carry, live = playing
+        transition, result = rollout.step(env, params, policy, now, carry, *randomness)
         transition = transition._replace(
             reward=jnp.where(live, result.reward, 0.0),
             terminated=result.terminated & live,
@@ -81,18 +83,19 @@ def play(
         )
         # An ended episode stays in its last valid state, where further steps are harmless.
         live &= ~result.done
-        now = rollout.where(live, Start(result.obs, result.state), now)
-        return _Playing(now, live), (transition, rollout.entries(result, info_metrics))
+        now = where(live, Start(result.obs, result.state), now)
+        playing = _Playing(now, transition.next_carry, live)
+        return playing, (transition, rollout.entries(result, info_metrics))
 
     def play_stretch(playing: _Playing, key: Key) -> tuple[_Playing, PyTree]:
         _, randomness = rollout.draw(env, key, envs.identity, stretch)
         return _scan_while_live(step, playing, randomness)
 
     # The policy's parameters may differ between devices when nothing else does.
-    first = _Playing(envs.now, jnp.ones(num_episodes, bool))
-    first = varying_like(first, key, params, policy(envs.now.obs))
+    first = _Playing(envs.now, carry, jnp.ones(num_episodes, bool))
+    first = varying_like(first, key, params, policy(envs.now.obs, carry))
     last, stretches = _scan_while_live(play_stretch, first, keys[1:])
-    batch, info = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), stretches)
+    batch, info = rollout.as_rows(stretches)
     batch = batch._replace(reward=jnp.where(last.live, jnp.nan, batch.reward))
     totals: Metrics = {
         "episode_return": batch.reward.sum(),

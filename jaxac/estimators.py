@@ -16,7 +16,7 @@ from jaxac.slices import largest_divisor
 from jaxac.types import Array, PyTree, Scalar
 
 # (the actor's parameters, one episode's observations, its actions) -> log π(a_t|s_t)
-LogProb: TypeAlias = Callable[[PyTree, Array, Array], Array]
+LogProb: TypeAlias = Callable[[PyTree, PyTree, Array], Array]
 
 CREDITS = ("total", "to_go")
 BASELINES = ("none", "mean", "least_variance", "value")
@@ -99,12 +99,13 @@ def map_gradients(
     Few episodes are differentiated at a time, and no single step's gradient is ever formed.
     """
 
-    def one(episode: tuple[Array, Array, Array]) -> Array:
+    def one(episode: tuple[PyTree, Array, Array]) -> Array:
         obs, action, weights = episode
         _, pull_back = jax.vjp(lambda params: log_prob(params, obs, action), params)
         return reduce(jax.vmap(lambda w: ravel_pytree(pull_back(w))[0])(weights))
 
-    by_episode = batch.obs.swapaxes(0, 1), batch.action.swapaxes(0, 1), weights.transpose(2, 0, 1)
+    steps = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), (batch.obs, batch.action))
+    by_episode = *steps, weights.transpose(2, 0, 1)
     length, episodes = batch.reward.shape
     together = largest_divisor(episodes, min(_ROWS_AT_A_TIME // length, 32))
     return jax.lax.map(one, by_episode, batch_size=together if together > 1 else None)

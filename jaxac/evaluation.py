@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxac import checks
 from jaxac.agents import Agent, State
-from jaxac.envs import Start
+from jaxac.envs import Start, varied
 from jaxac.parallel import varying_like
 from jaxac.types import Array, Key, PyTree
 
@@ -30,10 +30,10 @@ class Episode(NamedTuple):
     done: Array
 
     @classmethod
-    def start(cls, agent: Agent, key: Key) -> "Episode":
-        """`key` is the episode's own, and the same for `step`."""
-        now = agent.env.reset(jax.random.split(key)[0], agent.env_params)
-        return cls(now, None, jnp.float32(0), jnp.int32(0), jnp.bool(False))
+    def start(cls, agent: Agent, key: Key, number: Array | int = 0) -> "Episode":
+        """`key` is the episode's own, and the same for `step`. `number` is its environment's."""
+        now = varied.reset(agent.env, jax.random.split(key)[0], agent.env_params, number)
+        return cls(now, agent.first_carry(), jnp.float32(0), jnp.int32(0), jnp.bool(False))
 
     def step(self, agent: Agent, state: State, key: Key, greedy: bool) -> "Episode":
         run_key = jax.random.split(key)[1]
@@ -77,12 +77,13 @@ def evaluate_unchecked(
     greedy: bool,
     max_steps: int = _MAX_STEPS,
 ) -> Evaluation:
-    def play(key: Key) -> Evaluation:
+    def play(key: Key, number: Array) -> Evaluation:
         last = jax.lax.while_loop(
             lambda episode: ~episode.done & (episode.length < max_steps),
             lambda episode: varying_like(episode.step(agent, state, key, greedy), episode),
-            varying_like(Episode.start(agent, key), agent, state, key),
+            varying_like(Episode.start(agent, key, number), agent, state, key),
         )
         return Evaluation(jnp.where(last.done, last.total_reward, jnp.nan), last.length)
 
-    return jax.vmap(play)(jax.random.split(key, num_episodes))
+    numbers = varied.numbers(agent.env, key, num_episodes)
+    return jax.vmap(play)(jax.random.split(key, num_episodes), numbers)

@@ -7,30 +7,36 @@ import jax.numpy as jnp
 
 from jaxac import checks
 from jaxac.agents import Agent, State
+from jaxac.agents.networked import Networked
+from jaxac.envs.gymnax_spaces import is_minatar
+from jaxac.envs.spaces import Box, as_tree
 from jaxac.storage.files import PathLike, output_file
-from jaxac.types import Array, Key
+from jaxac.types import Key, PyTree
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
-def policy_function(agent: Agent, state: State, greedy: bool = True) -> Callable[..., Array]:
+def policy_function(agent: Agent, state: State, greedy: bool = True) -> Callable[..., PyTree]:
     """`policy(obs)` for one raw observation, or `policy(obs, key)` if it is not `greedy`.
 
-    Its action is ready for the environment. It keeps none of the rest of the state alive.
+    Its action is ready for the environment. With memory, it takes a carry last, which is zeros at
+    an episode's start, and returns the action and the next carry. It keeps none of the rest of the
+    state alive.
     """
     agent.check_state(state, "params", "statistics")
-    greedy, state = (
-        checks.flag("greedy", greedy),
-        state.replace(opt_state=None, envs=None, replay=None),
-    )
+    greedy, has_memory = checks.flag("greedy", greedy), agent.first_carry() is not None
+    state = state.replace(opt_state=None, envs=None, replay=None)
 
-    def sample(obs: Array, key: Key) -> Array:
-        action, carry = agent.act(state, obs, checks.random_key(key), greedy=greedy)
-        if carry is not None:
-            raise ValueError("a policy with memory needs its carry; use agent.act")
-        return action
+    def sample(obs: PyTree, key: Key, carry: PyTree = None) -> PyTree:
+        action, carry = agent.act(state, obs, checks.random_key(key), carry, greedy=greedy)
+        if carry is not None and not has_memory:
+            raise ValueError("an agent whose act returns a carry must define first_carry")
+        return (action, carry) if has_memory else action
 
-    return jax.jit((lambda obs: sample(obs, jax.random.key(0))) if greedy else sample)
+    def best(obs: PyTree, carry: PyTree = None) -> PyTree:
+        return sample(obs, jax.random.key(0), carry)
+
+    return jax.jit(best if greedy else sample)
 
 
 def export_policy(
@@ -39,15 +45,17 @@ def export_policy(
     """Writes `policy_function` for `jax.export.deserialize`, which needs JAX but not jaxac.
 
     If `batched`, its arguments have a leading axis of any length. A key is two uint32, as from
-    `jax.random.PRNGKey`.
+    `jax.random.PRNGKey`. The observation has no privileged entries.
     """
-    policy, space = policy_function(agent, state, greedy), agent.env.observations
+    policy = policy_function(agent, state, greedy)
     batch = jax.export.symbolic_shape("batch") if checks.flag("batched", batched) else ()
-    # Environments give grids as floats, though agents store them as bools.
-    dtype = jnp.float32 if space.dtype == bool else space.dtype
-    arguments = [jax.ShapeDtypeStruct((*batch, *space.shape), dtype)]
-    if not greedy:
-        arguments.append(jax.ShapeDtypeStruct((*batch, 2), jnp.uint32))
+    space = agent.observer.actor_space if isinstance(agent, Networked) else agent.env.observations
+    # gymnax gives MinAtar's grids as floats, though agents store them as bools.
+    obs = as_tree(space)
+    examples = [Box(obs.shape, jnp.float32) if is_minatar(agent.env.source) else obs]
+    examples += [] if greedy else [jax.random.PRNGKey(0)]
+    examples += [] if (carry := agent.first_carry()) is None else [carry]
+    arguments = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype), examples)
     program = jax.jit(jax.vmap(policy) if batched else policy)
     exported = jax.export.export(program, platforms=_PLATFORMS)(*arguments)
     with output_file(path) as draft:

@@ -45,6 +45,11 @@ def _anywhere_in_batch(axis_size: int, batched: list[bool], flags: Array) -> tup
     return anywhere(flags), False
 
 
+def where(mask: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    """Chooses whole rows."""
+    return jax.tree.map(lambda a, b: jax.vmap(jax.lax.select)(mask, a, b), if_true, if_false)
+
+
 def zeros_unless(needed: Array, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
     """`function(*args)` if it is `needed` anywhere, and otherwise zeros at no cost."""
     once = jax.jit(function)

@@ -10,9 +10,9 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxac.envs.spaces import Space
+from jaxac.envs.spaces import Simple, Space, as_tree
 from jaxac.rollout import Rollout
-from jaxac.types import Array, Key, Scalar
+from jaxac.types import Array, Key, PyTree, Scalar
 
 # How a step ended. Any number above these is the row of its final observation.
 _GOES_ON, _TERMINATED = -1, -2
@@ -21,17 +21,17 @@ _GOES_ON, _TERMINATED = -1, -2
 class Transitions(NamedTuple):
     """The target of Q(obs, action) is reward + discount · V(next_obs)."""
 
-    obs: Array
+    obs: PyTree
     action: Array  # as float32
     reward: Array  # Σ_{k<m} γ^k r_k, over m ≤ n steps
     discount: Array  # γ^m, or 0 if the task ended; `next_obs` then has no meaning
-    next_obs: Array
+    next_obs: PyTree
 
 
 class Replay(NamedTuple):
     """Arrays have the leading axes row and environment."""
 
-    obs: Array  # the ring of final observations, then the ring of steps
+    obs: PyTree  # the ring of final observations, then the ring of steps
     steps: Array  # reward, ending and action, side by side so that one gather reads them
     head: Array  # the next row of steps to write, which meanwhile holds the newest next observation
     written: Array  # steps of each environment so far, modulo 2³²
@@ -43,7 +43,7 @@ class Replay(NamedTuple):
     def empty(
         cls,
         observations: Space,
-        actions: Space,
+        actions: Simple,
         num_envs: int,
         capacity: int,
         rollout_length: int,
@@ -53,7 +53,10 @@ class Replay(NamedTuple):
         finals = max(math.ceil(capacity / min_time_limit), rollout_length) + 1
         rows = capacity + 1
         return cls(
-            obs=jnp.zeros((finals + rows, num_envs, *observations.shape), observations.dtype),
+            obs=jax.tree.map(
+                lambda part: jnp.zeros((finals + rows, num_envs, *part.shape), part.dtype),
+                as_tree(observations),
+            ),
             steps=jnp.zeros((rows, num_envs, 2 + math.prod(actions.shape)), jnp.float32),
             head=jnp.int32(0),
             written=jnp.uint32(0),
@@ -80,10 +83,14 @@ class Replay(NamedTuple):
         final_head = (self.final_head + cuts[-1]) % finals
         final_row = (self.final_head + cuts - 1) % finals
         # Writes to a row past the end are dropped.
-        nowhere = len(self.obs)
+        nowhere = finals + rows
         next_row = jnp.where(time == length - 1, finals + head, nowhere)[:, None]
-        obs = self.obs.at[finals + row].set(batch.obs, unique_indices=True)
-        obs = obs.at[jnp.where(is_cut, final_row, next_row), env].set(batch.next_obs, mode="drop")
+
+        def write(ring: Array, obs: Array, next_obs: Array) -> Array:
+            ring = ring.at[finals + row].set(obs, unique_indices=True)
+            return ring.at[jnp.where(is_cut, final_row, next_row), env].set(next_obs, mode="drop")
+
+        obs = jax.tree.map(write, self.obs, batch.obs, batch.next_obs)
         final_written = self.final_written.at[jnp.where(is_cut, final_row, nowhere), env].set(
             (self.written + time.astype(jnp.uint32) + 1)[:, None], mode="drop"
         )
@@ -129,5 +136,8 @@ class Replay(NamedTuple):
         )
 
 
-def _read(array: Array, row: Array, env: Array) -> Array:
-    return array.at[row, env].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def _read(tree: PyTree, row: Array, env: Array) -> PyTree:
+    return jax.tree.map(
+        lambda ring: ring.at[row, env].get(mode="promise_in_bounds", wrap_negative_indices=False),
+        tree,
+    )

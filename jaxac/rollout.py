@@ -10,15 +10,15 @@ import jax.numpy as jnp
 
 from jaxac import gpu, memory, starts
 from jaxac.distributions import Categorical, Distribution, Gaussian
-from jaxac.envs import Env, Start, Timestep
-from jaxac.envs.spaces import Discrete
+from jaxac.envs import Env, Start, Timestep, varied
+from jaxac.envs.spaces import Box
 from jaxac.gpu import packing, point_updates
-from jaxac.parallel import anywhere, varying_like
+from jaxac.parallel import anywhere, varying_like, where
 from jaxac.starts import Supply
 from jaxac.types import Array, Key, Metrics, PyTree
 
-# From a batch of raw observations.
-Policy: TypeAlias = Callable[[Array], Distribution]
+# From a batch of raw observations and its carries, to actions and the next carries.
+Policy: TypeAlias = Callable[[PyTree, PyTree], tuple[Distribution, PyTree]]
 
 
 class Envs(NamedTuple):
@@ -28,19 +28,22 @@ class Envs(NamedTuple):
     identity: Array  # decides an environment's random numbers, whichever device it is on
     episode_return: Array
     episode_length: Array
+    carry: PyTree = None  # the policy's memory, which is zero at an episode's start
 
 
 class Rollout(NamedTuple):
     """Transitions, with the leading axes time and environment."""
 
-    obs: Array
+    obs: PyTree
     policy: Distribution
     action: Array  # as sampled, before it is brought into the environment's bounds
     reward: Array
-    next_obs: Array  # before any reset
+    next_obs: PyTree  # before any reset
     terminated: Array
     truncated: Array
     live: Array | None = None  # in a batch of whole episodes, the rows up to each one's end
+    carry: PyTree = None  # what the policy remembered as it saw `obs`
+    next_carry: PyTree = None  # and afterwards, before any reset
 
     @property
     def done(self) -> Array:
@@ -54,17 +57,19 @@ class Episodes(NamedTuple):
     totals: Metrics
 
 
-def start(env: Env, params: PyTree, key: Key, num_envs: int) -> Envs:
+def start(env: Env, params: PyTree, key: Key, num_envs: int, carry: PyTree = None) -> Envs:
+    reset = jax.vmap(lambda key, number: varied.reset(env, key, params, number))
     return Envs(
-        now=jax.vmap(env.reset, (0, None))(jax.random.split(key, num_envs), params),
+        now=reset(jax.random.split(key, num_envs), varied.numbers(env, key, num_envs)),
         identity=jnp.arange(num_envs, dtype=jnp.int32),
         episode_return=jnp.zeros(num_envs, jnp.float32),
         episode_length=jnp.zeros(num_envs, jnp.int32),
+        carry=carry,
     )
 
 
 def action_noise(env: Env, key: Key, batch_shape: tuple[int, ...] = ()) -> Array:
-    family = Categorical if isinstance(env.actions, Discrete) else Gaussian
+    family = Gaussian if isinstance(env.actions, Box) else Categorical
     return family.noise(key, (*batch_shape, env.actions.size))
 
 
@@ -80,16 +85,17 @@ def draw(env: Env, key: Key, identities: Array, length: int) -> tuple[Key, tuple
 
 
 def step(
-    env: Env, params: PyTree, policy: Policy, now: Start, noise: Array, keys: Key
+    env: Env, params: PyTree, policy: Policy, now: Start, carry: PyTree, noise: Array, keys: Key
 ) -> tuple[Rollout, Timestep]:
     """One step of every environment."""
-    distribution = policy(now.obs)
+    distribution, next_carry = policy(now.obs, carry)
     sample = distribution.sample(noise)
     action = jax.vmap(env.to_action, (0, None))(sample, params)
     env_step = point_updates.as_selects(env.step) if gpu.is_target() else env.step
     result = jax.vmap(env_step, (0, 0, 0, None))(keys, now.state, action, params)
     ends = result.terminated, result.truncated
-    return Rollout(now.obs, distribution, sample, result.reward, result.obs, *ends), result
+    transition = Rollout(now.obs, distribution, sample, result.reward, result.obs, *ends)
+    return transition._replace(carry=carry, next_carry=next_carry), result
 
 
 def collect(
@@ -103,25 +109,23 @@ def collect(
 ) -> tuple[Envs, Rollout, Episodes]:
     """`length` steps of every environment."""
     reset_keys, randomness = draw(env, key, envs.identity, length)
+    tickets = starts.Tickets.first(reset_keys, envs.identity)
 
-    def reset(key: Key) -> Start:
-        return env.reset(key, params)
-
-    def advance(supply: Supply, carry: tuple[Envs, PyTree], randomness: PyTree) -> PyTree:
-        envs, stock = carry
-        transition, result = step(env, params, policy, envs.now, *randomness)
+    def advance(supply: Supply, before: tuple[Envs, PyTree], randomness: PyTree) -> PyTree:
+        envs, stock = before
+        transition, result = step(env, params, policy, envs.now, envs.carry, *randomness)
         now = result.restart
         if now is None:
-            fresh, stock = supply.take(stock, result.done)
-            now = where(result.done, fresh, Start(result.obs, result.state))
+            now, stock = supply.restart(stock, result.done, Start(result.obs, result.state))
 
         so_far = {
             "episode_return": envs.episode_return + result.reward,
             "episode_length": envs.episode_length + 1,
         }
-        going_on = {name: jnp.where(result.done, 0, value) for name, value in so_far.items()}
-        carry = envs._replace(now=now, **going_on), stock
-        return varying_like(carry), (transition, so_far | entries(result, info_metrics))
+        going_on = so_far | {"carry": transition.next_carry}
+        going_on = where(result.done, jax.tree.map(jnp.zeros_like, going_on), going_on)
+        after = envs._replace(now=now, **going_on), stock
+        return varying_like(after), (transition, so_far | entries(result, info_metrics))
 
     def run(scan: Callable[..., PyTree], supply: Supply) -> tuple[Envs, Rollout, Episodes]:
         first = envs, supply.stock
@@ -129,19 +133,20 @@ def collect(
         ended = rollout.done.sum(dtype=jnp.float32)
         return last, rollout, Episodes(ended, totals_at_ends(rollout, so_far))
 
+    if starts.is_costly(env, params):
+        return run(jax.lax.scan, starts.only_for_ended(env, params, tickets))
     if gpu.has_kernels() and length > 1:
         from jaxac.gpu import rollout_kernel
 
         with contextlib.suppress(rollout_kernel.Unsupported):
-            return run(rollout_kernel.scan, starts.at_every_step(reset, reset_keys))
-    # Where the state is far larger than the observation, resets are likely to be costly too.
+            return run(rollout_kernel.scan, starts.at_every_step(env, params, tickets))
+    # A table of starts should be little larger than the rollout's observations.
     start_bytes = memory.bytes_of(envs.now) / len(reset_keys)
     if gpu.is_target() and start_bytes <= 8 * env.observations.size + 256:
         scan = functools.partial(packing.scan, num_envs=len(reset_keys))
-        return run(
-            scan if length > 1 else jax.lax.scan, starts.in_advance(reset, reset_keys, length)
-        )
-    return run(jax.lax.scan, starts.when_needed(reset, reset_keys, envs.now))
+        supply = starts.in_advance(env, params, tickets, length)
+        return run(scan if length > 1 else jax.lax.scan, supply)
+    return run(jax.lax.scan, starts.from_spares(env, params, tickets, envs.now))
 
 
 def entries(result: Timestep, names: tuple[str, ...]) -> Metrics:
@@ -152,26 +157,30 @@ def totals_at_ends(rollout: Rollout, series: Metrics) -> Metrics:
     return jax.tree.map(lambda x: jnp.where(rollout.done, x, 0).sum(dtype=jnp.float32), series)
 
 
-def where(mask: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: jax.vmap(jax.lax.select)(mask, a, b), if_true, if_false)
+def as_rows(tree: PyTree) -> PyTree:
+    """Merges the axes of time and environment."""
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
 
 
-def next_values(critic: Callable[[Array], Array], rollout: Rollout, values: Array) -> Array:
+def next_values(
+    critic: Callable[[PyTree, PyTree], Array], rollout: Rollout, values: Array
+) -> Array:
     """V(s') for each transition that did not terminate, given `values`, which is V(s).
 
     It is mostly the next row of `values`. The critic sees only the last step's observations and
     each environment's first truncated one, unless some environment was truncated twice.
     """
     length, num_envs = values.shape
+    nexts = rollout.next_obs, rollout.next_carry
     if length <= 2 or gpu.is_target():
-        return critic(rollout.next_obs)
+        return critic(*nexts)
     cut_short = (rollout.truncated & ~rollout.terminated)[:-1]
 
+    def two_rows(series: Array) -> Array:
+        return jnp.stack([series[cut_short.argmax(0), jnp.arange(num_envs)], series[-1]])
+
     def from_two_rows() -> Array:
-        first_cut = rollout.next_obs[cut_short.argmax(0), jnp.arange(num_envs)]
-        at_cut, at_end = critic(jnp.stack([first_cut, rollout.next_obs[-1]]))
+        at_cut, at_end = critic(*jax.tree.map(two_rows, nexts))
         return jnp.concatenate([jnp.where(cut_short, at_cut, values[1:]), at_end[None]])
 
-    return jax.lax.cond(
-        anywhere(cut_short.sum(0) > 1), lambda: critic(rollout.next_obs), from_two_rows
-    )
+    return jax.lax.cond(anywhere(cut_short.sum(0) > 1), lambda: critic(*nexts), from_two_rows)

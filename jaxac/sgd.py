@@ -15,7 +15,7 @@ from jaxac.shuffle import permutations
 from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
 # (params, observations, the samples' other data) -> each sample's loss and metrics
-Loss: TypeAlias = Callable[[PyTree, Array, PyTree], tuple[Array, Metrics]]
+Loss: TypeAlias = Callable[[PyTree, PyTree, PyTree], tuple[Array, Metrics]]
 _Carry: TypeAlias = tuple[Array, PyTree]
 
 
@@ -39,7 +39,7 @@ def descend(
     optimizer: optax.GradientTransformation,
     params: PyTree,
     opt_state: PyTree,
-    obs: Array,
+    obs: PyTree,
     data: PyTree,
     schedule: Schedule,
     max_grad_norm: Scalar,
@@ -56,7 +56,7 @@ def descend(
     # As one vector, the parameters cost each operation on them one kernel.
     flat, unflatten = ravel_pytree(params)
 
-    def gradient_of(flat: Array, obs: Array, packed: Array) -> tuple[Array, Metrics]:
+    def gradient_of(flat: Array, obs: PyTree, packed: Array) -> tuple[Array, Metrics]:
         def mean_loss(flat: Array) -> tuple[Array, Metrics]:
             losses, metrics = loss(unflatten(flat), obs, jax.vmap(unpack)(packed))
             return losses.mean(), means(metrics)
@@ -136,5 +136,7 @@ def clip_by_norm(gradient: Array, max_norm: Scalar) -> tuple[Array, Array]:
     return gradient * (jnp.minimum(norm, max_norm) / norm), norm
 
 
-def _take(array: Array, rows: Array) -> Array:
-    return array.at[rows].get(mode="promise_in_bounds", unique_indices=True)
+def _take(tree: PyTree, rows: Array) -> PyTree:
+    return jax.tree.map(
+        lambda array: array.at[rows].get(mode="promise_in_bounds", unique_indices=True), tree
+    )

@@ -13,8 +13,8 @@ from tests.probes import AIM, PROBE, Probe, assert_same_bits
 KEY = jax.random.key(0)
 
 
-def uniform(obs):
-    return Categorical(jnp.zeros((len(obs), 2)))
+def uniform(obs, carry):
+    return Categorical(jnp.zeros((len(obs), 2))), carry
 
 
 def collect(source, length, num_envs=3, policy=uniform, key=KEY, info=(), **params):
@@ -60,8 +60,8 @@ def test_a_runs_episodes_do_not_depend_on_the_runs_vmapped_with_it():
 
 
 def test_noise_is_independent_across_environments_dimensions_and_time():
-    def standard(obs):
-        return Gaussian(jnp.zeros((len(obs), 2)), jnp.zeros((len(obs), 2)))
+    def standard(obs, carry):
+        return Gaussian(jnp.zeros((len(obs), 2)), jnp.zeros((len(obs), 2))), carry
 
     noise = np.asarray(collect(AIM, 4001, policy=standard)[0].action).reshape(4001, 6)
     correlations = np.corrcoef(np.hstack([noise[1:], noise[:-1]]).T)
@@ -80,7 +80,7 @@ def test_totals_count_only_episodes_that_ended():
 
 @pytest.mark.parametrize("length", [1, 2, 3, 9])
 def test_next_values_are_those_of_the_final_observations(length):
-    def critic(obs):
+    def critic(obs, carry=None):
         return obs[..., 0] + 10 * obs[..., 1]
 
     def both(limit):

@@ -30,7 +30,7 @@ def test_sliced_gradient_is_the_plain_gradient(rows):
     plain = jax.grad(lambda params: loss(params, obs, data)[0].mean())(params)
     assert_close(jax.tree.map(jnp.subtract, params, new), plain, 1e-5)
     assert_close(metrics["output"], loss(params, obs, data)[1]["output"].mean(), 1e-5)
-    assert_close(slices.map_over(lambda rows: rows.sum(1), obs), obs.sum(1), 1e-6)
+    assert_close(slices.map_over(lambda rows: rows.sum(1), [obs]), obs.sum(1), 1e-6)
 
 
 @pytest.mark.parametrize("rows", [12, 4096])

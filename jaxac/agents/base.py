@@ -10,6 +10,8 @@ from flax import struct
 
 from jaxac import checks, envs, rollout
 from jaxac.agents.settings import checked, static, traced
+from jaxac.envs import varied
+from jaxac.envs.spaces import blank_sample
 from jaxac.step_count import BASE, StepCount
 from jaxac.types import Array, Key, Metrics, PyTree
 
@@ -60,6 +62,12 @@ class Agent(struct.PyTreeNode):
     info_metrics: tuple[str, ...] = static(
         (), checks.tuple_of(checks.text), "entries of `info` to record as episodes end", parse=str
     )
+    randomize: varied.Randomize | None = static(
+        None,
+        checks.optional(checks.function),
+        "a function (key, env_params) that draws each episode's parameters",
+        parse=str,
+    )
     tuned: bool = static(
         True, checks.flag, "use settings tuned for the environment, if there are any", parse=bool
     )
@@ -81,10 +89,14 @@ class Agent(struct.PyTreeNode):
         raise NotImplementedError
 
     def act(
-        self, state: State, obs: Array, key: Key, carry: PyTree = None, greedy: bool = False
-    ) -> tuple[Array, PyTree]:
+        self, state: State, obs: PyTree, key: Key, carry: PyTree = None, greedy: bool = False
+    ) -> tuple[PyTree, PyTree]:
         """The action for one raw observation, ready for the environment, and the next carry."""
         raise NotImplementedError
+
+    def first_carry(self) -> PyTree:
+        """What `act` takes at an episode's start. An agent with no memory has None."""
+        return None
 
     def inherit(self, fresh: State, trained: State) -> State:
         """The first state of a run that starts from the networks of another."""
@@ -122,8 +134,10 @@ class Agent(struct.PyTreeNode):
     def create(cls, env: Any, *, env_params: PyTree = None, **given: Any) -> Self:
         """An agent for a gymnax name or object, with its settings checked and completed."""
         given = cls._checked(given)
-        adapter = envs.make(env, env_params)
-        env_params = adapter.params(env_params)
+        adapter, env_params = varied.make(env, env_params, given.get("randomize"))
+        if (rows := varied.row_count(adapter)) > 1:
+            usual = cls.default_settings()["num_envs"]
+            given = {"num_envs": max(usual // rows, 1) * rows} | given
         settings = {**cls.default_settings(), **cls.fixed, **given}
         settings |= cls.adapt_defaults(adapter, env_params, settings, given)
         fields = cls.__dataclass_fields__
@@ -138,10 +152,15 @@ class Agent(struct.PyTreeNode):
 
     def _replace(self, **changes: Any) -> Self:
         """A copy with other settings, checked as in `create`. A dict changes some `env_params`."""
-        env_params = self.env_params
-        if "env_params" in changes:
-            env_params = self.env.params(changes.pop("env_params"), env_params)
-        agent = dataclasses.replace(self, env_params=env_params, **self._checked(changes))
+        settings = self._checked({name: x for name, x in changes.items() if name != "env_params"})
+        if "env_params" in changes or "randomize" in changes:
+            settings["env"], settings["env_params"] = varied.remake(
+                self.env,
+                self.env_params,
+                changes.get("env_params", self.env_params),
+                settings.get("randomize", self.randomize),
+            )
+        agent = dataclasses.replace(self, **settings)
         agent.check()
         if "info_metrics" in changes:
             agent._check_env()
@@ -173,6 +192,11 @@ class Agent(struct.PyTreeNode):
                 f"total_steps={self.total_steps} is less than one batch of {self.batch_steps} "
                 "steps; raise it, or lower num_envs or rollout_length"
             )
+        if self.num_envs % (rows := varied.row_count(self.env)):
+            raise ValueError(
+                f"env_params has {rows} rows, one for each environment, so num_envs="
+                f"{self.num_envs} must be a multiple of {rows}"
+            )
         if self.batch_steps > BASE:
             raise ValueError(f"num_envs={self.num_envs} makes a batch of over {BASE} steps")
         if (self.num_updates or self.total_steps // self.num_envs) > MAX_UPDATES:
@@ -181,11 +205,14 @@ class Agent(struct.PyTreeNode):
                 "raise num_envs"
             )
 
+    def state_shapes(self) -> State:
+        return _shapes_at_init.eval_shape(self)
+
     def check_state(self, state: State, *parts: str) -> None:
         """Raises unless those parts of `state` have the shapes that this agent makes."""
         if not isinstance(state, State):
             raise TypeError(f"state must be a jaxac.State, not a {type(state).__name__}")
-        own = _shapes_at_init.eval_shape(self)
+        own = self.state_shapes()
         for part in parts:
             found, wanted = (jax.tree.map(jnp.shape, getattr(s, part)) for s in (state, own))
             if found != wanted:
@@ -199,7 +226,7 @@ class Agent(struct.PyTreeNode):
 
         def info_of_one_step(params: PyTree) -> dict[str, Any]:
             key, actions = jax.random.key(0), self.env.actions
-            action = self.env.to_action(jnp.zeros(actions.shape), params)
+            action = self.env.to_action(blank_sample(actions), params)
             return self.env.step(key, self.env.reset(key, params).state, action, params).info
 
         info = jax.eval_shape(info_of_one_step, self.env_params)

@@ -30,3 +30,17 @@ def fit_batch_shape(
     if "minibatches" in free:
         minibatches = largest_divisor(num_envs * rollout_length, minibatches)
     return {"num_envs": num_envs, "rollout_length": rollout_length, "minibatches": minibatches}
+
+
+def fit_whole_sequences(
+    total_steps: int, num_envs: int, rollout_length: int, minibatches: int, free: Collection[str]
+) -> dict[str, int]:
+    """The same for an agent with memory, whose minibatches divide the environments."""
+    if "num_envs" in free:
+        divisor = 1 if "minibatches" in free else minibatches
+        num_envs = max(min(num_envs, total_steps // rollout_length) // divisor, 1) * divisor
+    if "rollout_length" in free:
+        rollout_length = max(min(rollout_length, total_steps // num_envs), 1)
+    if "minibatches" in free:
+        minibatches = largest_divisor(num_envs, minibatches)
+    return {"num_envs": num_envs, "rollout_length": rollout_length, "minibatches": minibatches}

@@ -10,6 +10,7 @@ from jaxac.agents.ensemble import QActorCritic
 from jaxac.agents.settings import traced
 from jaxac.distributions import Gaussian
 from jaxac.envs.spaces import Box
+from jaxac.features import Features
 from jaxac.flat_networks import FlatNetworks
 from jaxac.types import Array, Metrics, PyTree
 
@@ -31,23 +32,25 @@ class TD3(QActorCritic):
     with_targets: ClassVar[tuple[str, ...]] = ("actor", "critic")
     action_spaces: ClassVar[tuple[type, ...]] = (Box,)
 
-    def best_action(self, params: PyTree, features: Array) -> Array:
+    def best_action(self, params: PyTree, features: Features) -> Array:
         return jnp.tanh(self.actor(params, features))
 
-    def policy(self, params: PyTree, features: Array) -> Gaussian:
+    def policy(self, params: PyTree, features: Features) -> Gaussian:
         action = self.best_action(params, features)
         return Gaussian(action, jnp.full_like(action, jnp.log(self.exploration_noise)))
 
-    def critic(self, params: PyTree, features: Array) -> Array:
+    def critic(self, params: PyTree, features: Features) -> Array:
         return self.q_values(params, features, self.best_action(params, features)).min(0)
 
-    def target_value(self, params: PyTree, targets: PyTree, features: Array, noise: Array) -> Array:
+    def target_value(
+        self, params: PyTree, targets: PyTree, features: Features, noise: Array
+    ) -> Array:
         noise = jnp.clip(self.target_noise * noise, -self.target_noise_clip, self.target_noise_clip)
         action = jnp.clip(self.best_action(targets, features) + noise, -1, 1)
         return self.q_values(targets, features, action).min(0)
 
     def improve_policy(
-        self, networks: FlatNetworks, features: Array, noise: Array
+        self, networks: FlatNetworks, features: Features, noise: Array
     ) -> tuple[FlatNetworks, Metrics]:
         def loss(params: PyTree) -> tuple[Array, Metrics]:
             value = self.q_values(params, features, self.best_action(params, features)).mean()

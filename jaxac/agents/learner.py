@@ -1,7 +1,6 @@
-"""What the built-in agents share: networks' bodies, their optimiser, and running statistics."""
+"""What the built-in agents share: acting, the optimiser, and running statistics."""
 
 import functools
-import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,24 +9,24 @@ import jax.numpy as jnp
 import optax
 
 from jaxac import checks, optimizers, rollout
-from jaxac.agents.base import Agent, State
+from jaxac.agents.base import State
+from jaxac.agents.networked import Networked
 from jaxac.agents.settings import AUTO, static, traced
 from jaxac.distributions import Sampler
 from jaxac.envs import Env
-from jaxac.envs.spaces import Box, Discrete
-from jaxac.networks import ACTIVATIONS, CNN, MLP, Linear, cnn
+from jaxac.envs.spaces import Box, Discrete, MultiDiscrete, Simple, as_tree
+from jaxac.features import Features, needs_statistics
 from jaxac.normalize import Moments
 from jaxac.returns import discounted_history
 from jaxac.types import Array, Key, PyTree, Scalar
 
-_NETWORKS = ("mlp", "cnn", "linear", "tabular")
-_PRECISIONS = ("float32", "bfloat16")
+_KINDS = {Discrete: "discrete", MultiDiscrete: "multi-discrete", Box: "continuous"}
 
 
 class Statistics(NamedTuple):
     """Moments are None where their normalisation is off."""
 
-    observations: Moments | None
+    observations: PyTree  # `Moments`, laid out like an observation
     returns: Moments | None
     # Batches that they had seen before this run began, so that its first does not replace them.
     inherited: Array
@@ -44,18 +43,9 @@ class Running(NamedTuple):
     traces: Array | None = None
 
 
-class Learner(Agent):
+class Learner(Networked):
     """A subclass adds `initial_params`, `policy` and `critic` to what an `Agent` must define."""
 
-    network: str = static("mlp", checks.one_of(_NETWORKS), ", ".join(_NETWORKS), parse=str)
-    hidden: tuple[int, ...] = static(
-        (64, 64), checks.tuple_of(checks.count), "widths of the hidden layers", parse=float
-    )
-    activation: str = static("tanh", checks.one_of(ACTIVATIONS), "of hidden layers", parse=str)
-    layer_norm: bool = static(False, checks.flag, "normalise each hidden layer", parse=bool)
-    precision: str = static(
-        "float32", checks.one_of(_PRECISIONS), "of matrix products: float32 or bfloat16", parse=str
-    )
     optimizer: optimizers.Optimizer = static(
         "adam", optimizers.check, "adam, rmsprop, sgd, or a function of the rate", parse=str
     )
@@ -74,62 +64,54 @@ class Learner(Agent):
         AUTO, checks.flag, "the time limit ends the task: do not bootstrap there", parse=bool
     )
 
-    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, MultiDiscrete, Box)
 
     @classmethod
     def adapt_defaults(
         cls, env: Env, params: PyTree, settings: Mapping[str, Any], given: Mapping[str, Any]
     ) -> dict[str, Any]:
-        # Standardising a sparse grid or a one-hot code would blow up its rare entries.
-        has_any_scale = isinstance(env.observations, Box) and env.observations.ceiling is None
-        automatic = {"normalize_observations": has_any_scale, "finite_horizon": env.finite_horizon}
-        return {name: value for name, value in automatic.items() if settings[name] is AUTO}
+        automatic = {
+            "normalize_observations": needs_statistics(env.observations),
+            "finite_horizon": env.finite_horizon,
+        }
+        adapted = {name: value for name, value in automatic.items() if settings[name] is AUTO}
+        return super().adapt_defaults(env, params, settings, given) | adapted
 
     def check(self) -> None:
         super().check()
         actions = self.env.actions
         if not isinstance(actions, self.action_spaces):
-            wanted, found = "discrete", f"a continuous Box of shape {actions.shape}"
-            if isinstance(actions, Discrete):
-                wanted, found = "continuous", f"Discrete({actions.size})"
+            wanted = " or ".join(_KINDS[kind] for kind in self.action_spaces)
+            found = {
+                Box: f"a continuous Box of shape {actions.shape}",
+                Discrete: f"Discrete({actions.size})",
+                MultiDiscrete: f"multi-discrete, of shape {actions.shape}",
+            }
             raise ValueError(
                 f"{type(self).__name__} needs {wanted} actions, but the action space of "
-                f"{self.env.name} is {found}; sac and ppo take both kinds"
-            )
-        for name in ("hidden", "activation", "layer_norm", "precision"):
-            if not self.has_hidden_layers and getattr(self, name) != self.default_settings()[name]:
-                raise ValueError(f"{name} is not used with network={self.network!r}")
-        shape = self.env.observations.shape
-        if self.network == "cnn" and (len(shape) < 2 or min(shape[:2]) < cnn.SIDE):
-            raise ValueError(
-                f"network='cnn' needs images of at least {cnn.SIDE} × {cnn.SIDE} with any channels "
-                f"last, but {self.env.name}'s observations have shape {shape}"
-            )
-        if self.network == "tabular" and isinstance(self.env.observations, Box):
-            raise ValueError(
-                f"network='tabular' needs Discrete observations, unlike {self.env.name}"
+                f"{self.env.name} is {found[type(actions)]}; ppo takes every kind"
             )
 
-    def initial_params(self, actor_key: Key, critic_key: Key, features: Array) -> dict[str, PyTree]:
+    def initial_params(
+        self, actor_key: Key, critic_key: Key, features: Features
+    ) -> dict[str, PyTree]:
         """Each network's parameters, by name. `features` is an example of its input."""
         raise NotImplementedError
 
-    def policy(self, params: PyTree, features: Array) -> Sampler:
+    def policy(self, params: PyTree, features: Features) -> Sampler:
         raise NotImplementedError
 
-    def critic(self, params: PyTree, features: Array) -> Array:
+    def critic(self, params: PyTree, features: Features) -> Array:
         """V(s), in units of `reward_scale`."""
         raise NotImplementedError
 
-    @property
-    def has_hidden_layers(self) -> bool:
-        return self.network in ("mlp", "cnn")
+    def new_params(self, actor_key: Key, critic_key: Key, features: Features) -> dict[str, PyTree]:
+        """Those of `initial_params`, and of any torsos."""
+        return self.initial_params(actor_key, critic_key, features)
 
     @property
-    def units(self) -> int:
-        """About how many numbers a network computes for one sample."""
-        maps = cnn.CHANNELS * math.prod(self.env.observations.shape[:2])
-        return sum(self.hidden) + maps * (self.network == "cnn")
+    def carry_size(self) -> int:
+        return 0
 
     @property
     def has_actor(self) -> bool:
@@ -141,17 +123,18 @@ class Learner(Agent):
 
     def init(self, key: Key) -> State:
         actor_key, critic_key, env_key = jax.random.split(key, 3)
-        features = jnp.zeros(self.env.observations.size, jnp.float32)
-        params = self.initial_params(actor_key, critic_key, features)
+        features = self.observer.features(self.observer.blank())
+        params = self.new_params(actor_key, critic_key, features)
+        carry = self.first_carry(self.num_envs)
         return State(
             params=params,
             opt_state=self.optimizer_at(1.0).init(params),
             envs=Running(
-                rollout.start(self.env, self.env_params, env_key, self.num_envs),
+                rollout.start(self.env, self.env_params, env_key, self.num_envs, carry),
                 jnp.zeros(self.num_envs, jnp.float32),
             ),
             statistics=Statistics(
-                Moments.unit(features.shape) if self.normalize_observations else None,
+                self.observer.unit_moments() if self.normalize_observations else None,
                 Moments.unit() if self.normalize_rewards else None,
                 inherited=jnp.float32(0),
             ),
@@ -164,28 +147,48 @@ class Learner(Agent):
 
     @functools.partial(jax.jit, static_argnames="greedy")
     def act(
-        self, state: State, obs: Array, key: Key, carry: PyTree = None, greedy: bool = False
-    ) -> tuple[Array, PyTree]:
+        self, state: State, obs: PyTree, key: Key, carry: PyTree = None, greedy: bool = False
+    ) -> tuple[PyTree, PyTree]:
         """The action for one raw observation, ready for the environment, and the next carry."""
-        policy = self.policy(state.params, self.features(state, self._one(obs)))
-        noise = jnp.zeros(()) if greedy else rollout.action_noise(self.env, key)
-        return self.env.to_action(policy.sample(noise), self.env_params), carry
+        features, carry = self._encode_one(state, obs, carry, for_actor=True)
+        noise = jnp.zeros(self.env.actions.size) if greedy else rollout.action_noise(self.env, key)
+        sample = self.policy(state.params, features).sample(noise)
+        return self.env.to_action(sample, self.env_params), carry
 
     @jax.jit
-    def value(self, state: State, obs: Array) -> Array:
+    def value(self, state: State, obs: PyTree, carry: Array | None = None) -> Array:
         """The critic's estimate for one raw observation, in the environment's reward units."""
         if not self.has_critic:
             raise ValueError("this agent has no critic; see baseline")
-        value = self.critic(state.params, self.features(state, self._one(obs)))
-        return value * self.reward_scale(state)
+        features, _ = self._encode_one(state, obs, carry, for_actor=not self.has_actor)
+        return self.critic(state.params, features) * self.reward_scale(state)
 
-    def features(self, state: State, obs: Array) -> Array:
+    def features(self, state: State, obs: PyTree) -> Features:
         """What the networks see of raw observations."""
-        features, moments = self.env.observations.features(obs), state.statistics.observations
-        return features if moments is None else moments.standardize_and_clip(features)
+        return self.observer.features(obs, state.statistics.observations)
+
+    def encode(
+        self, params: PyTree, features: Features, carry: Array | None, starts: Array | None = None
+    ) -> tuple[Features, Array | None]:
+        """What `policy` and `critic` take after any torsos, and the next carry.
+
+        With `starts`, which marks the first steps of episodes, the leading axis is time.
+        """
+        return features, carry
+
+    def first_carry(self, *batch_shape: int) -> Array | None:
+        """At an episode's start. An agent with no memory has None."""
+        return jnp.zeros((*batch_shape, self.carry_size), jnp.float32) if self.carry_size else None
 
     def behaviour(self, state: State) -> rollout.Policy:
-        return lambda obs: self.policy(state.params, self.features(state, obs))  # type: ignore[return-value]
+        def policy(obs: PyTree, carry: Array | None) -> tuple[Any, Array | None]:
+            features, carry = self.encode(state.params, self.features(state, obs), carry)
+            return self.exploring_policy(state, features), carry
+
+        return policy
+
+    def exploring_policy(self, state: State, features: Features) -> Sampler:
+        return self.policy(state.params, features)
 
     def roll_out(
         self, state: State, policy: rollout.Policy, key: Key, length: int
@@ -236,27 +239,23 @@ class Learner(Agent):
     def track_observations(self, state: State, batch: rollout.Rollout) -> State:
         if state.statistics.observations is None:
             return state
-        latest = Moments.of(self.env.observations.features(batch.obs), self.shards, batch.live)
-        moments = state.statistics.observations.merge(
-            latest, state.statistics.batches(state.update)
-        )
+
+        def merged(part: Simple, obs: Array, old: Moments | None) -> Moments | None:
+            latest = Moments.of(part.features(obs), self.shards, batch.live)
+            return old and old.merge(latest, state.statistics.batches(state.update))
+
+        parts = as_tree(self.env.observations)
+        moments = jax.tree.map(merged, parts, batch.obs, state.statistics.observations)
         return state.replace(statistics=state.statistics._replace(observations=moments))
 
-    def _body(self, outputs: int) -> CNN | MLP | Linear:
-        if not self.has_hidden_layers:
-            return Linear(outputs)
-        dtype = jnp.dtype(self.precision)
-        mlp = MLP(self.hidden, self.activation, outputs, self.layer_norm, dtype)
-        return CNN(self.env.observations.shape, mlp, dtype) if self.network == "cnn" else mlp
-
-    def _apply(self, outputs: int, params: PyTree, inputs: Array) -> Array:
-        return self._body(outputs).apply({"params": params}, inputs)  # type: ignore[return-value]
-
-    def _one(self, obs: Array) -> Array:
-        obs = jnp.asarray(obs)
-        if obs.shape != self.env.observations.shape:
+    def _encode_one(
+        self, state: State, obs: PyTree, carry: Array | None, for_actor: bool
+    ) -> tuple[Features, Array | None]:
+        first = self.first_carry()
+        if carry is not None and jnp.shape(carry) != (self.carry_size,):
             raise ValueError(
-                f"obs must be one observation of shape {self.env.observations.shape}, not "
-                f"{obs.shape}; for a batch, use jax.vmap"
+                "carry must be None at an episode's start, and then what act last returned, not an "
+                f"array of shape {jnp.shape(carry)}"
             )
-        return obs
+        features = self.features(state, self.observer.one(obs, for_actor))
+        return self.encode(state.params, features, first if carry is None else carry)

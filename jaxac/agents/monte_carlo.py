@@ -12,6 +12,7 @@ from jaxac.agents.base import State
 from jaxac.agents.on_policy import TEXTBOOK, OnPolicy, Sample
 from jaxac.agents.settings import AUTO, static
 from jaxac.envs import Env
+from jaxac.features import Features
 from jaxac.normalize import Moments, explained_variance
 from jaxac.types import Array, Key, Metrics, PyTree
 
@@ -65,11 +66,12 @@ class Reinforce(OnPolicy):
             self.num_envs,
             self.max_episode_steps,
             self.info_metrics,
+            self.first_carry(self.num_envs),
         )
 
     def samples(self, state: State, batch: rollout.Rollout) -> tuple[Sample, Metrics]:
         batch = batch._replace(reward=batch.reward / self.reward_scale(state))
-        value = self.values(state, batch.obs) if self.has_critic else None
+        value = self.values(state, batch.obs, batch.carry) if self.has_critic else None
         weight = estimators.monte_carlo(
             batch,
             self.gamma,
@@ -89,15 +91,13 @@ class Reinforce(OnPolicy):
         errors, targets = (Moments.of(x, where=batch.live) for x in (target - value, target))
         return sample, {"explained_variance": explained_variance(errors, targets)}
 
-    def loss(
-        self, state: State, params: PyTree, obs: Array, sample: Sample
-    ) -> tuple[Array, Metrics]:
+    def loss(self, params: PyTree, features: Features, sample: Sample) -> tuple[Array, Metrics]:
         live, scale, old_value = sample.extra
         if self.update_each_step and self.has_critic:
             # As in the textbook, the baseline has learned from the episode's earlier steps.
-            value = jax.lax.stop_gradient(self.critic(params, self.features(state, obs)))
+            value = jax.lax.stop_gradient(self.critic(params, features))
             sample = sample._replace(advantage=sample.advantage + scale * (old_value - value))
-        loss, metrics = super().loss(state, params, obs, sample)
+        loss, metrics = super().loss(params, features, sample)
         # A sum over time and a mean over episodes: dividing by the random count of steps is biased.
         rows_per_episode = 1 if self.update_each_step else self.batch_steps // self.num_envs
         metrics = {name: jnp.where(live, values, 0) for name, values in metrics.items()}
@@ -105,6 +105,8 @@ class Reinforce(OnPolicy):
 
     def schedule(self, batch: rollout.Rollout, key: Key) -> sgd.Schedule:
         assert batch.live is not None
+        if self.learns_from_sequences:
+            return sgd.Schedule(1, None)
         used_rows = batch.live.any(1).sum() * self.num_envs
         if self.update_each_step:
             order = jnp.arange(batch.live.size).reshape(batch.live.shape)
@@ -116,6 +118,10 @@ class Reinforce(OnPolicy):
         live_share = metrics.pop("live")
         per_step = metrics.keys() - {"gradient_norm", "explained_variance"}
         return state, metrics | {name: metrics[name] / live_share for name in per_step}
+
+    @property
+    def learns_from_sequences(self) -> bool:
+        return self.memory is not None and not self.update_each_step
 
     @property
     def has_critic(self) -> bool:

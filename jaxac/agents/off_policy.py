@@ -16,7 +16,8 @@ from jaxac.agents.learner import Learner
 from jaxac.agents.settings import AUTO, static, traced
 from jaxac.distributions import UniformIf
 from jaxac.envs import Env
-from jaxac.envs.spaces import Box
+from jaxac.envs.spaces import Box, Discrete
+from jaxac.features import Features
 from jaxac.flat_networks import FlatNetworks
 from jaxac.parallel import varying_like
 from jaxac.replay import Replay, Transitions
@@ -54,6 +55,7 @@ class OffPolicy(Learner):
         "activation": "relu",
         "max_grad_norm": math.inf,
     }
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
     # The networks that have a slow copy in `state.targets`.
     with_targets: ClassVar[tuple[str, ...]] = ("critic",)
     # What errors call `delay`.
@@ -80,9 +82,9 @@ class OffPolicy(Learner):
         return state, Report(episodes, metrics)
 
     def collect(self, state: State, key: Key) -> tuple[State, rollout.Rollout, rollout.Episodes]:
-        def behaviour(obs: Array) -> Any:
-            policy = self.behaviour(state)(obs)
-            return UniformIf(self.is_warming_up(state), policy)
+        def behaviour(obs: PyTree, carry: None) -> tuple[Any, None]:
+            policy, _ = self.behaviour(state)(obs, carry)
+            return UniformIf(self.is_warming_up(state), policy, self.observer.legal(obs)), None
 
         state, batch, episodes = self.roll_out(state, behaviour, key, self.rollout_length)
         if isinstance(self.env.actions, Box):
@@ -97,7 +99,7 @@ class OffPolicy(Learner):
             networks, metrics = jax.lax.scan(
                 functools.partial(self.improve_critic, state), networks, (minibatches, noise[:-1])
             )
-            features = self.features(state, minibatches.obs[-1])
+            features = self.features(state, jax.tree.map(lambda obs: obs[-1], minibatches.obs))
             improved, policy_metrics = self.improve_policy(networks, features, noise[-1])
             networks = _choose(is_due, improved.move_targets(self.target_rate), networks)
             metrics = jax.tree.map(jnp.mean, metrics) | policy_metrics
@@ -134,16 +136,18 @@ class OffPolicy(Learner):
         networks, metrics, norm = networks.descend("critic", loss)
         return networks, metrics | {"gradient_norm": norm}
 
-    def q_taken(self, params: PyTree, features: Array, action: Array) -> Array:
+    def q_taken(self, params: PyTree, features: Features, action: Array) -> Array:
         """Q(s, a) for replayed actions. An ensemble has a leading axis."""
         raise NotImplementedError
 
-    def target_value(self, params: PyTree, targets: PyTree, features: Array, noise: Array) -> Array:
+    def target_value(
+        self, params: PyTree, targets: PyTree, features: Features, noise: Array
+    ) -> Array:
         """The V(s') that the critic's target bootstraps from."""
         raise NotImplementedError
 
     def improve_policy(
-        self, networks: FlatNetworks, features: Array, noise: Array
+        self, networks: FlatNetworks, features: Features, noise: Array
     ) -> tuple[FlatNetworks, Metrics]:
         return networks, {}
 

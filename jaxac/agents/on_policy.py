@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jaxac import checks, losses, returns, rollout, sgd
 from jaxac.agents.actor_critic import ActorCritic
 from jaxac.agents.base import Report, State
-from jaxac.agents.batch_shape import fit_batch_shape
+from jaxac.agents.batch_shape import fit_batch_shape, fit_whole_sequences
 from jaxac.agents.settings import static, traced
 from jaxac.envs import Env
+from jaxac.features import Features
 from jaxac.normalize import Moments, explained_variance
 from jaxac.types import Array, Key, Metrics, PyTree
 
@@ -70,13 +71,21 @@ class OnPolicy(ActorCritic):
 
     def learn(self, state: State, batch: rollout.Rollout, key: Key) -> tuple[State, Metrics]:
         samples, critic_metrics = self.samples(state, batch)
+        if self.learns_from_sequences:
+            assert batch.carry is not None
+            starts = jnp.roll(batch.done, 1, 0).at[0].set(False)
+            obs, samples, starts = _swap_time_and_batch((batch.obs, samples, starts))
+            row_loss, data = self._loss_of_sequences, (samples, batch.carry[0], starts)
+        else:
+            obs, data = rollout.as_rows((batch.obs, (samples, batch.carry)))
+            row_loss = self._loss_of_steps
         params, opt_state, metrics = sgd.descend(
-            functools.partial(self.loss, state),
+            functools.partial(row_loss, state),
             self.optimizer_at(self.share_left(state)),
             state.params,
             state.opt_state,
-            _rows(batch.obs),
-            jax.tree.map(_rows, samples),
+            obs,
+            data,
             self.schedule(batch, key),
             self.max_grad_norm,
             self.shards,
@@ -86,7 +95,7 @@ class OnPolicy(ActorCritic):
     def samples(self, state: State, batch: rollout.Rollout) -> tuple[Sample, Metrics]:
         """Advantages by GAE(λ), and the critic's targets."""
         batch = batch._replace(reward=batch.reward / self.reward_scale(state))
-        value = self.values(state, batch.obs)
+        value = self.values(state, batch.obs, batch.carry)
         next_value = rollout.next_values(functools.partial(self.values, state), batch, value)
         td_error = self.td_errors(batch, value, next_value)
         advantage = returns.discounted_sum(td_error, batch.done, self.gamma * self.gae_lambda)
@@ -98,10 +107,7 @@ class OnPolicy(ActorCritic):
         sample = Sample(batch.action, batch.policy.log_prob(batch.action), advantage, target)
         return sample, {"explained_variance": explained_variance(errors, targets)}
 
-    def loss(
-        self, state: State, params: PyTree, obs: Array, sample: Sample
-    ) -> tuple[Array, Metrics]:
-        features = self.features(state, obs)
+    def loss(self, params: PyTree, features: Features, sample: Sample) -> tuple[Array, Metrics]:
         policy = self.policy(params, features)
         log_prob, entropy = policy.log_prob(sample.action), policy.entropy()
         log_ratio = log_prob - sample.log_prob
@@ -125,8 +131,28 @@ class OnPolicy(ActorCritic):
             loss += self.value_coefficient * metrics["value_loss"]
         return loss, metrics
 
+    def _loss_of_steps(
+        self, state: State, params: PyTree, obs: PyTree, data: PyTree
+    ) -> tuple[Array, Metrics]:
+        sample, carry = data
+        return self.loss(params, self.encode(params, self.features(state, obs), carry)[0], sample)
+
+    def _loss_of_sequences(
+        self, state: State, params: PyTree, obs: PyTree, data: PyTree
+    ) -> tuple[Array, Metrics]:
+        """Each row is one environment's rollout, replayed from the carry that it began with."""
+        sample, carry, starts = data
+        obs, sample, starts = _swap_time_and_batch((obs, sample, starts))
+        features, _ = self.encode(params, self.features(state, obs), carry, starts)
+        return self.loss(params, *rollout.as_rows((features, sample)))
+
     def schedule(self, batch: rollout.Rollout, key: Key) -> sgd.Schedule:
-        return sgd.shuffled(key, batch.reward.size, self.epochs, self.minibatches)
+        rows = batch.reward.shape[1] if self.learns_from_sequences else batch.reward.size
+        return sgd.shuffled(key, rows, self.epochs, self.minibatches)
+
+    @property
+    def learns_from_sequences(self) -> bool:
+        return self.memory is not None and self.rollout_length > 1
 
     @property
     def batch_steps(self) -> int:
@@ -139,10 +165,11 @@ class OnPolicy(ActorCritic):
     def useful_shards(self, devices: list[Any]) -> int:
         flops = self.flops_per_sample * self.batch_steps // self.minibatches
         least = _MIN_FLOPS_PER_SHARD["cpu" if devices[0].platform == "cpu" else "accelerator"]
+        rows = self.num_envs if self.learns_from_sequences else self.batch_steps
         return max(
             shards
             for shards in range(1, max(min(len(devices), int(flops / least)), 1) + 1)
-            if self.num_envs % shards == 0 and self.batch_steps % (shards * self.minibatches) == 0
+            if self.num_envs % shards == 0 and rows % (shards * self.minibatches) == 0
         )
 
     @classmethod
@@ -151,7 +178,8 @@ class OnPolicy(ActorCritic):
     ) -> dict[str, Any]:
         shape = {name: settings[name] for name in ("num_envs", "rollout_length", "minibatches")}
         free = shape.keys() - given.keys() - cls.fixed.keys()
-        fitted = fit_batch_shape(settings["total_steps"], **shape, free=free)
+        fit = fit_batch_shape if settings["memory"] is None else fit_whole_sequences
+        fitted = fit(settings["total_steps"], **shape, free=free)
         if (
             fitted["num_envs"] * fitted["rollout_length"] == 1
             and "normalize_advantages" not in given
@@ -163,6 +191,11 @@ class OnPolicy(ActorCritic):
         super().check()
         if self.normalize_advantages and self.batch_steps == 1:
             raise ValueError("normalize_advantages would make the only advantage of a batch 0")
+        if self.learns_from_sequences and self.num_envs % self.minibatches:
+            raise ValueError(
+                f"with memory, a minibatch holds whole rollouts, so minibatches={self.minibatches} "
+                f"must divide num_envs={self.num_envs}"
+            )
         if self.batch_steps % self.minibatches:
             raise ValueError(
                 f"minibatches={self.minibatches} does not divide the batch of num_envs × "
@@ -170,6 +203,5 @@ class OnPolicy(ActorCritic):
             )
 
 
-def _rows(array: Array) -> Array:
-    """Merges the axes of time and environment."""
-    return array.reshape(-1, *array.shape[2:])
+def _swap_time_and_batch(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), tree)

@@ -4,16 +4,19 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import flax.linen as nn
 import jax.numpy as jnp
 
-from jaxac import checks, losses, rollout
+from jaxac import checks, losses
 from jaxac.agents.base import State
 from jaxac.agents.learner import Learner
+from jaxac.agents.networked import applied
 from jaxac.agents.off_policy import OffPolicy
 from jaxac.agents.on_policy import OnPolicy, Sample
 from jaxac.agents.settings import static, traced
-from jaxac.distributions import Categorical, chosen, epsilon_greedy
+from jaxac.distributions import Categorical, chosen, epsilon_greedy, masked
 from jaxac.envs.spaces import Discrete
+from jaxac.features import Features
 from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
 
@@ -28,38 +31,39 @@ class QLearning(Learner):
 
     action_spaces: ClassVar[tuple[type, ...]] = (Discrete,)
 
-    def initial_params(self, actor_key: Key, critic_key: Key, features: Array) -> dict[str, PyTree]:
-        return {"critic": self._body(self._outputs).init(critic_key, features)["params"]}
+    def initial_params(
+        self, actor_key: Key, critic_key: Key, features: Features
+    ) -> dict[str, PyTree]:
+        return {"critic": self._network.init(critic_key, features.actor)["params"]}
 
-    def q_values(self, params: PyTree, features: Array) -> Array:
+    def q_values(self, params: PyTree, features: Features) -> Array:
         """Of every action. With `dueling`, Q = V + A − mean A (Wang et al., 2016)."""
-        outputs = self._apply(self._outputs, params["critic"], features)
-        if not self.dueling:
-            return outputs
-        value, advantages = outputs[..., :1], outputs[..., 1:]
-        return value + advantages - advantages.mean(-1, keepdims=True)
+        q = applied(self._network, params["critic"], features.actor)
+        if self.dueling:
+            value, advantages = q[..., :1], q[..., 1:]
+            q = value + advantages - advantages.mean(-1, keepdims=True)
+        return masked(q, features.legal)
 
-    def critic(self, params: PyTree, features: Array) -> Array:
+    def critic(self, params: PyTree, features: Features) -> Array:
         return self.q_values(params, features).max(-1)
 
-    def policy(self, params: PyTree, features: Array) -> Categorical:
-        return epsilon_greedy(self.q_values(params, features), self.epsilon)
+    def policy(self, params: PyTree, features: Features) -> Categorical:
+        return epsilon_greedy(self.q_values(params, features), self.epsilon, features.legal)
 
-    def behaviour(self, state: State) -> rollout.Policy:
+    def exploring_policy(self, state: State, features: Features) -> Categorical:
         left = self.exploration_fraction - (1 - self.share_left(state))
         left = jnp.maximum(left, 0) / jnp.where(left > 0, self.exploration_fraction, 1)
         epsilon = self.epsilon + (1 - self.epsilon) * left
-        return lambda obs: epsilon_greedy(
-            self.q_values(state.params, self.features(state, obs)), epsilon
-        )
+        return epsilon_greedy(self.q_values(state.params, features), epsilon, features.legal)
 
     @property
     def has_actor(self) -> bool:
         return False
 
     @property
-    def _outputs(self) -> int:
-        return self.env.actions.size + self.dueling
+    def _network(self) -> nn.Module:
+        """This critic acts, so it sees only what an actor may."""
+        return self.actor_body(self.env.actions.size + self.dueling)
 
 
 class DQN(QLearning, OffPolicy):
@@ -88,10 +92,12 @@ class DQN(QLearning, OffPolicy):
         "n_steps": 3,
     }
 
-    def q_taken(self, params: PyTree, features: Array, action: Array) -> Array:
+    def q_taken(self, params: PyTree, features: Features, action: Array) -> Array:
         return chosen(self.q_values(params, features), action[..., 0])
 
-    def target_value(self, params: PyTree, targets: PyTree, features: Array, noise: Array) -> Array:
+    def target_value(
+        self, params: PyTree, targets: PyTree, features: Features, noise: Array
+    ) -> Array:
         q = self.q_values(targets, features)
         return chosen(q, self.q_values(params, features).argmax(-1)) if self.double else q.max(-1)
 
@@ -120,6 +126,7 @@ class PQN(QLearning, OnPolicy):
         "clip": None,
         "entropy_coefficient": 0.0,
         "value_coefficient": 1.0,
+        "shared_torso": False,
     }
     defaults: ClassVar[Mapping[str, Any]] = {
         "activation": "relu",
@@ -127,10 +134,8 @@ class PQN(QLearning, OnPolicy):
         "max_grad_norm": math.inf,
     }
 
-    def loss(
-        self, state: State, params: PyTree, obs: Array, sample: Sample
-    ) -> tuple[Array, Metrics]:
-        q = chosen(self.q_values(params, self.features(state, obs)), sample.action)
+    def loss(self, params: PyTree, features: Features, sample: Sample) -> tuple[Array, Metrics]:
+        q = chosen(self.q_values(params, features), sample.action)
         loss = losses.squared_error(q, sample.target)
         return loss, {"value_loss": loss}
 

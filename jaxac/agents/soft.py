@@ -11,10 +11,11 @@ import numpy as np
 from jaxac import checks
 from jaxac.agents.ensemble import QActorCritic
 from jaxac.agents.settings import AUTO, traced
-from jaxac.distributions import Categorical, Gaussian, SquashedGaussian
+from jaxac.distributions import Categorical, Gaussian, SquashedGaussian, masked
 from jaxac.envs import Env
 from jaxac.envs.params import is_traced
 from jaxac.envs.spaces import Discrete
+from jaxac.features import Features
 from jaxac.flat_networks import FlatNetworks
 from jaxac.types import Array, Key, Metrics, PyTree
 
@@ -40,18 +41,20 @@ class SAC(QActorCritic):
 
     defaults: ClassVar[Mapping[str, Any]] = {**QActorCritic.defaults, "tau": 0.04}
 
-    def initial_params(self, actor_key: Key, critic_key: Key, features: Array) -> dict[str, PyTree]:
+    def initial_params(
+        self, actor_key: Key, critic_key: Key, features: Features
+    ) -> dict[str, PyTree]:
         params = super().initial_params(actor_key, critic_key, features)
         return params | {"log_temperature": jnp.log(self.initial_temperature)}
 
-    def policy(self, params: PyTree, features: Array) -> Categorical | SquashedGaussian:
+    def policy(self, params: PyTree, features: Features) -> Categorical | SquashedGaussian:
         outputs = self.actor(params, features)
         if self.is_discrete:
-            return Categorical(outputs)
+            return Categorical(masked(outputs, features.legal))
         mean, log_std = jnp.split(outputs, 2, -1)
         return SquashedGaussian(Gaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE)))
 
-    def soft_value(self, params: PyTree, features: Array, noise: Array) -> tuple[Array, Array]:
+    def soft_value(self, params: PyTree, features: Features, noise: Array) -> tuple[Array, Array]:
         """V(s) and the entropy: exact for discrete actions, and otherwise from one sample."""
         policy = self.policy(params, features)
         if isinstance(policy, Categorical):
@@ -62,11 +65,13 @@ class SAC(QActorCritic):
             entropy = -policy.log_prob_of_sample(noise)
         return q + jnp.exp(params["log_temperature"]) * entropy, entropy
 
-    def target_value(self, params: PyTree, targets: PyTree, features: Array, noise: Array) -> Array:
+    def target_value(
+        self, params: PyTree, targets: PyTree, features: Features, noise: Array
+    ) -> Array:
         return self.soft_value(params | targets, features, noise)[0]
 
     def improve_policy(
-        self, networks: FlatNetworks, features: Array, noise: Array
+        self, networks: FlatNetworks, features: Features, noise: Array
     ) -> tuple[FlatNetworks, Metrics]:
         def actor_loss(params: PyTree) -> tuple[Array, Metrics]:
             value, entropy = self.soft_value(params, features, noise)
@@ -75,13 +80,20 @@ class SAC(QActorCritic):
         networks, metrics, _ = networks.descend("actor", actor_loss)
 
         def temperature_loss(params: PyTree) -> tuple[Array, Metrics]:
-            loss = params["log_temperature"] * (metrics["entropy"] - self.target_entropy)
+            loss = params["log_temperature"] * (metrics["entropy"] - self._entropy_aim(features))
             return loss, {"temperature": jnp.exp(params["log_temperature"])}
 
         networks, temperature, _ = networks.descend("log_temperature", temperature_loss)
         return networks, metrics | temperature
 
-    def critic(self, params: PyTree, features: Array) -> Array:
+    def _entropy_aim(self, features: Features) -> Array:
+        """Fewer legal actions allow less entropy. An aim out of reach would raise α for ever."""
+        if features.legal is None:
+            return self.target_entropy
+        most = math.log(max(self.env.actions.size, 2))
+        return self.target_entropy * jnp.log(features.legal.sum(-1)).mean() / most
+
+    def critic(self, params: PyTree, features: Features) -> Array:
         noise = Gaussian.even_noise(_ACTIONS_IN_A_VALUE, self.env.actions.size)
         return jax.vmap(lambda noise: self.soft_value(params, features, noise)[0])(noise).mean(0)
 

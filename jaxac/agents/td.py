@@ -12,6 +12,7 @@ from jaxac import checks, rollout
 from jaxac.agents.base import State
 from jaxac.agents.on_policy import TEXTBOOK, OnPolicy, Sample
 from jaxac.agents.settings import traced
+from jaxac.features import Features
 from jaxac.types import Array, Key, Metrics, PyTree
 
 
@@ -58,10 +59,8 @@ class TDActorCritic(OnPolicy):
             return sample, metrics
         return sample._replace(extra=state.envs.traces[None]), metrics
 
-    def loss(
-        self, state: State, params: PyTree, obs: Array, sample: Sample
-    ) -> tuple[Array, Metrics]:
-        loss, metrics = super().loss(state, params, obs, sample)
+    def loss(self, params: PyTree, features: Features, sample: Sample) -> tuple[Array, Metrics]:
+        loss, metrics = super().loss(params, features, sample)
         if self.trace_decay is None:
             return loss, metrics
         # The loss has this step's gradient. A term linear in the parameters adds the earlier ones.
@@ -72,13 +71,14 @@ class TDActorCritic(OnPolicy):
         if self.trace_decay is None:
             return learned, metrics
 
-        def log_prob_plus_value(params: PyTree, features: Array, action: Array) -> Array:
+        def log_prob_plus_value(params: PyTree, obs: PyTree, carry: PyTree, action: Array) -> Array:
+            features, _ = self.encode(params, self.features(state, obs), carry)
             return self.policy(params, features).log_prob(action) + self.critic(params, features)
 
-        def gradient(features: Array, action: Array) -> Array:
-            return ravel_pytree(jax.grad(log_prob_plus_value)(state.params, features, action))[0]
+        def gradient(*step: PyTree) -> Array:
+            return ravel_pytree(jax.grad(log_prob_plus_value)(state.params, *step))[0]
 
-        latest = jax.vmap(gradient)(self.features(state, batch.obs[0]), batch.action[0])
+        latest = jax.vmap(gradient)(*rollout.as_rows((batch.obs, batch.carry, batch.action)))
         decay = jnp.where(batch.done[0], 0.0, self.gamma * self.trace_decay)
         traces = decay[:, None] * (state.envs.traces + latest)
         return learned.replace(envs=learned.envs._replace(traces=traces)), metrics

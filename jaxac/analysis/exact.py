@@ -8,6 +8,8 @@ from jax.flatten_util import ravel_pytree
 
 from jaxac.agents import State
 from jaxac.agents.actor_critic import ActorCritic
+from jaxac.distributions import Categorical
+from jaxac.envs.varied import Varied
 from jaxac.episodes import LONGEST_EPISODE
 from jaxac.types import Array, PyTree
 
@@ -21,7 +23,8 @@ class Solution(NamedTuple):
 def is_tabular(agent: ActorCritic) -> bool:
     from jaxac.envs.textbook import follows_its_arrays
 
-    return follows_its_arrays(agent.env.source)
+    is_plain = agent.memory is None and not isinstance(agent.env, Varied)
+    return is_plain and follows_its_arrays(agent.env.source)
 
 
 def check_actor(agent: ActorCritic) -> None:
@@ -35,7 +38,10 @@ def solve_exactly(agent: ActorCritic, state: State) -> Solution:
     """Evaluates the policy of `state` on the agent's `TabularMDP`, with no sampling."""
     check_actor(agent)
     if not is_tabular(agent):
-        raise TypeError(f"only a plain TabularMDP can be solved exactly, not {agent.env.name}")
+        raise TypeError(
+            "only a plain TabularMDP can be solved exactly, with fixed env_params and no memory; "
+            f"not this agent on {agent.env.name}"
+        )
     agent.check_state(state, "params")
     return _solve(agent, state)
 
@@ -45,8 +51,11 @@ def _solve(agent: ActorCritic, state: State) -> Solution:
     mdp = agent.env_params
 
     def objective(actor: PyTree) -> tuple[Array, Array]:
-        policy = agent.policy({"actor": actor}, agent.features(state, mdp.observations))
-        chance = jax.nn.softmax(policy[0])[..., None] * mdp.transitions
+        params = state.params | {"actor": actor}
+        features, _ = agent.encode(params, agent.features(state, mdp.observations), None)
+        policy = agent.policy(params, features)
+        assert isinstance(policy, Categorical)
+        chance = jax.nn.softmax(policy.logits)[..., None] * mdp.transitions
         chance *= ~mdp.terminal[:, None, None]
         rewards = (chance * mdp.rewards).sum((1, 2))
         values = _power_series(agent.gamma * chance.sum(1), rewards, mdp.max_steps_in_episode)

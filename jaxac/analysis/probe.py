@@ -104,6 +104,7 @@ def _probe(
             key,
             plan.batch_size,
             plan.max_episode_steps,
+            carry=agent.first_carry(plan.batch_size),
         )
         weights = _weights(agent, state, batch, table, plan)
         stacked = jnp.stack(list(weights.values()))
@@ -126,8 +127,8 @@ def _weights(
         value, next_value = table[batch.obs], table[batch.next_obs]
     elif agent.has_critic:
         value, next_value = (
-            agent.values(state, obs) * agent.reward_scale(state)
-            for obs in (batch.obs, batch.next_obs)
+            agent.values(state, *seen) * agent.reward_scale(state)
+            for seen in ((batch.obs, batch.carry), (batch.next_obs, batch.next_carry))
         )
 
     weights = {

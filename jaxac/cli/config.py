@@ -51,9 +51,9 @@ def merged(
         if name not in known:
             raise ValueError(checks.unknown("key of the config file", name, known))
         if name in defaults:
-            is_number = kind.settings()[name].metadata["parse"] is float
+            takes_none = kind.settings()[name].metadata["parse"] is float or defaults[name] is None
             values = _values(value, isinstance(defaults[name], tuple), is_sweep)
-            settings[name] = [None if is_number and x in ("none", "None") else x for x in values]
+            settings[name] = [None if takes_none and x in ("none", "None") else x for x in values]
         elif name != "env_params":
             parse: Any = declared[name].parse if name in declared else str
             check = {bool: checks.flag, number: _checked_number}.get(parse, checks.text)

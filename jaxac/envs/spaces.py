@@ -103,10 +103,6 @@ class Structure:
     def size(self) -> int:
         return sum(part.size for part in self.parts)
 
-    def features(self, x: PyTree) -> Array:
-        pairs = zip(self.parts, self.layout.flatten_up_to(x), strict=True)
-        return jnp.concatenate([part.features(array) for part, array in pairs], -1)
-
 
 Space: TypeAlias = Simple | Structure
 
@@ -120,6 +116,20 @@ def from_tree(tree: PyTree) -> Space:
 def as_tree(space: Space) -> PyTree:
     """The inverse of `from_tree`: laid out like an observation, for `jax.tree.map`."""
     return space.layout.unflatten(space.parts) if isinstance(space, Structure) else space
+
+
+def unflatten(space: Space, rows: Array) -> PyTree:
+    """Rows that start with the features of `space`, laid out like a batch of its observations."""
+    parts, layout = jax.tree.flatten(as_tree(space))
+    columns = jnp.split(rows, np.cumsum([part.size for part in parts]), -1)
+    pairs = zip(parts, columns, strict=False)
+    return jax.tree.unflatten(layout, [x.reshape(-1, *part.feature_shape) for part, x in pairs])
+
+
+def blank_sample(actions: Simple) -> Array:
+    """Zeros, in the form that a policy's samples have."""
+    shape = () if isinstance(actions, Discrete) else math.prod(actions.shape)
+    return jnp.zeros(shape, jnp.float32 if isinstance(actions, Box) else jnp.int32)
 
 
 def plain(obs: PyTree) -> PyTree:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.custom_derivatives import SymbolicZero
 
+from jaxac.tracing import differentiated_as
 from jaxac.types import PyTree
 
 # The environment variable that turns the tactics on. They have not run on a GPU yet.
@@ -39,23 +39,16 @@ def is_present() -> bool:
 
 def tuned(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
     """`function(*args)`, traced with `is_target()` for a GPU. Derivatives use the plain trace."""
-    leaves, structure = jax.tree.flatten(args)
-    if not (os.environ.get(SWITCH) == "1" and is_present() and all(map(_is_whole, leaves))):
+    is_on = os.environ.get(SWITCH) == "1" and is_present()
+    if not (is_on and all(map(_is_whole, jax.tree.leaves(args)))):
         return function(*args)
 
-    def plain(*leaves: Any) -> PyTree:
-        return function(*jax.tree.unflatten(structure, leaves))
-
-    def for_gpu(*leaves: Any) -> PyTree:
+    def for_gpu(*args: PyTree) -> PyTree:
         with targeting(True):
-            return plain(*leaves)
+            return function(*args)
 
-    @jax.custom_jvp
-    def either(*leaves: Any) -> PyTree:
-        return jax.lax.platform_dependent(*leaves, cuda=for_gpu, default=plain)
-
-    either.defjvp(functools.partial(_jvp_of_moving, plain), symbolic_zeros=True)
-    return either(*leaves)
+    either = functools.partial(jax.lax.platform_dependent, cuda=for_gpu, default=function)
+    return differentiated_as(function, either)(*args)
 
 
 def _is_whole(leaf: Any) -> bool:
@@ -63,15 +56,3 @@ def _is_whole(leaf: Any) -> bool:
     kind = jax.typeof(leaf)
     mesh = kind.sharding.mesh
     return (mesh.empty or mesh.are_all_axes_manual) and not kind.manual_axis_type.varying
-
-
-def _jvp_of_moving(function: Callable[..., PyTree], primals: Any, tangents: Any) -> PyTree:
-    """Leaves out the inputs that do not move: what follows from them need have no derivative."""
-    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
-
-    def of_moving(values: dict[int, Any]) -> PyTree:
-        return function(*(values.get(i, primal) for i, primal in enumerate(primals)))
-
-    return jax.jvp(
-        of_moving, ({i: primals[i] for i in moving},), ({i: tangents[i] for i in moving},)
-    )

@@ -132,6 +132,9 @@ def _stacked(agent: Agent, name: str, values: list[Any]) -> PyTree:
     """One setting's values along a leading axis, or None if each needs a program of its own."""
     if name in agent.settings() and not is_traced(agent.settings()[name]):
         return None
-    cast = [getattr(agent.replace(**{name: value}), name) for value in values]
+    agents = [agent.replace(**{name: value}) for value in values]
+    if any(changed.env != agent.env for changed in agents):
+        return None
+    cast = [getattr(changed, name) for changed in agents]
     kinds = {(jax.tree.structure(x), *map(np.shape, jax.tree.leaves(x))) for x in cast}
     return jax.tree.map(lambda *leaves: np.stack(leaves), *cast) if len(kinds) == 1 else None

@@ -1,4 +1,4 @@
-"""A convolution in front of another network. Leading axes of the input are a batch."""
+"""Convolutions over the images in an observation."""
 
 import itertools
 import math
@@ -8,36 +8,80 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxac.envs.spaces import Space, as_tree, unflatten
 from jaxac.networks.matmul import matmul
 from jaxac.types import Array
 
 CHANNELS, SIDE = 16, 3
+# A larger image is halved, again and again, until its maps have no more positions than this.
+_MOST_POSITIONS = 15 * 15
+_MOST_CHANNELS = 64
+
+
+def is_image(shape: tuple[int, ...]) -> bool:
+    """Height, width, and any channels."""
+    return len(shape) >= 2 and min(shape[:2]) >= SIDE
+
+
+def image_shapes(space: Space) -> list[tuple[int, ...]]:
+    shapes = [part.feature_shape for part in jax.tree.leaves(as_tree(space))]
+    return list(filter(is_image, shapes))
+
+
+def layers_for(shape: tuple[int, ...]) -> list[tuple[int, tuple[int, int, int]]]:
+    """Each layer's stride, and the height, width and channels of its maps."""
+    height, width = shape[:2]
+    stride = 1 if (height - SIDE + 1) * (width - SIDE + 1) <= _MOST_POSITIONS else 2
+    layers: list[tuple[int, tuple[int, int, int]]] = []
+    while not layers or (height * width > _MOST_POSITIONS and is_image((height, width))):
+        height, width = ((size - SIDE) // stride + 1 for size in (height, width))
+        layers.append((stride, (height, width, min(CHANNELS << len(layers), _MOST_CHANNELS))))
+    return layers
 
 
 class CNN(nn.Module):
-    """16 filters of 3 × 3 and a ReLU, as for MinAtar (Young and Tian, 2019), then `top`.
+    """Filters of 3 × 3 and a ReLU: for a small grid one layer, as for MinAtar (Young and Tian,
+    2019), and for a larger image several, with a stride of 2.
 
-    It takes flat features, which it reads as an image of `shape`: height, width and channels.
-    Any features after the image, such as a critic's action, go straight to `top`.
+    It takes the flat features of `space`, with any leading axes. Parts that are no image, and
+    features after the last part, such as a critic's action, pass by unchanged.
     """
 
-    shape: tuple[int, ...]
-    top: nn.Module
+    space: Space
     dtype: Any = jnp.float32
 
     @nn.compact
     def __call__(self, features: Array) -> Array:
-        height, width = (size - SIDE + 1 for size in self.shape[:2])
-        pixels, others = jnp.split(features, [math.prod(self.shape)], -1)
-        images = pixels.reshape(-1, *self.shape[:2], math.prod(self.shape[2:]))
-        # As a product with patches, vmap gives a batched product, not a slow grouped convolution.
+        rows = features.reshape(-1, features.shape[-1])
+        outputs = []
+        for part in jax.tree.leaves(unflatten(self.space, rows)):
+            if is_image(part.shape[1:]):
+                part = part.reshape(*part.shape[:3], math.prod(part.shape[3:]))
+                for stride, maps in layers_for(part.shape[1:]):
+                    part = Convolution(stride, maps, self.dtype)(part)
+            outputs.append(part.reshape(-1, math.prod(part.shape[1:])))
+        joined = jnp.concatenate([*outputs, rows[:, self.space.size :]], -1)
+        return joined.reshape(*features.shape[:-1], joined.shape[-1])
+
+
+class Convolution(nn.Module):
+    """As a product with patches, which vmap makes a batched product, not a slow grouped one."""
+
+    stride: int
+    maps: tuple[int, int, int]
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, images: Array) -> Array:
+        height, width, channels = self.maps
+
+        def shifted(y: int, x: int) -> Array:
+            return images[:, y :: self.stride, x :: self.stride][:, :height, :width]
+
         corners = itertools.product(range(SIDE), repeat=2)
-        patches = jnp.concatenate(
-            [images[:, y : y + height, x : x + width] for y, x in corners], -1
-        )
-        shape = patches.shape[-1], CHANNELS
+        patches = jnp.concatenate(list(itertools.starmap(shifted, corners)), -1)
+        shape = patches.shape[-1], channels
         kernel = self.param("kernel", nn.initializers.he_uniform(), shape, jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, (CHANNELS,), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (channels,), jnp.float32)
         maps = jax.nn.relu(matmul(patches.reshape(-1, shape[0]), kernel, self.dtype) + bias)
-        maps = maps.reshape(*features.shape[:-1], height * width * CHANNELS)
-        return self.top(jnp.concatenate([maps, others], -1))
+        return maps.reshape(-1, *self.maps)

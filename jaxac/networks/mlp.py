@@ -33,29 +33,31 @@ _OUTPUT_SCALES = 0.01, 0.0
 class MLP(nn.Module):
     hidden: tuple[int, ...]
     activation: str
-    outputs: int
+    outputs: int | None  # None ends with the last hidden layer
     layer_norm: bool = False
     dtype: Any = jnp.float32  # of the operands of matrix products
 
     @nn.compact
     def __call__(self, features: Array) -> Array:
-        widths = (features.shape[-1], *self.hidden, self.outputs)
-        layers = self.param("layers", _initial_layers, widths)
+        depth = len(self.hidden)
+        widths = (features.shape[-1], *self.hidden, *([self.outputs] if self.outputs else []))
+        layers = self.param("layers", _initial_layers, widths, depth)
         rows = features.reshape(-1, widths[0])
         if gpu.has_kernels() and (fused := self._fused(widths, layers, rows)) is not None:
-            return fused.reshape(*features.shape[:-1], self.outputs)
+            return fused.reshape(*features.shape[:-1], widths[-1])
         activate = _Activation(ACTIVATIONS[self.activation], self.layer_norm)
-        *hidden, last = layers
-        for layer in hidden:
-            rows = activate(matmul(rows, layer["kernel"], self.dtype) + layer["bias"])
-        rows = matmul(rows, last["kernel"], self.dtype) + last["bias"]
-        return rows.reshape(*features.shape[:-1], self.outputs)
+        for number, layer in enumerate(layers):
+            rows = matmul(rows, layer["kernel"], self.dtype) + layer["bias"]
+            rows = activate(rows) if number < depth else rows
+        return rows.reshape(*features.shape[:-1], widths[-1])
 
     def _fused(self, widths: tuple[int, ...], layers: list[PyTree], rows: Array) -> Array | None:
         from jaxac.gpu import fused_mlp
         from jaxac.gpu.layers import Arithmetic, Layer, tanh
 
-        if not fused_mlp.fits(widths, len(rows), needs_whole_tiles=self.layer_norm):
+        if not (
+            self.outputs and fused_mlp.fits(widths, len(rows), needs_whole_tiles=self.layer_norm)
+        ):
             return None
         function = tanh if self.activation == "tanh" else ACTIVATIONS[self.activation]
         arithmetic = Arithmetic(_Activation(function, self.layer_norm), self.dtype)
@@ -77,8 +79,8 @@ def _normalized(rows: Array) -> Array:
     return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-6)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _initial_layers(key: Key, widths: tuple[int, ...]) -> list[PyTree]:
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _initial_layers(key: Key, widths: tuple[int, ...], hidden: int) -> list[PyTree]:
     """Orthogonal kernels (Saxe et al., 2014), and outputs that start near zero.
 
     Hidden biases are random: with zeros, a tanh network is an odd function, and is slow to learn
@@ -88,7 +90,7 @@ def _initial_layers(key: Key, widths: tuple[int, ...]) -> list[PyTree]:
     shapes = list(itertools.pairwise(widths))
     sizes = [(inputs + 1) * outputs for inputs, outputs in shapes]
     draws = jax.lax.split(jax.random.normal(key, (sum(sizes),), jnp.float32), sizes)
-    scales = [_HIDDEN_SCALES] * (len(shapes) - 1) + [_OUTPUT_SCALES]
+    scales = [_HIDDEN_SCALES] * hidden + [_OUTPUT_SCALES] * (len(shapes) - hidden)
     layers = []
     for (inputs, outputs), draw, (gain, bias_deviation) in zip(shapes, draws, scales, strict=True):
         q = gain * orthonormal(draw[outputs:].reshape(max(inputs, outputs), -1))

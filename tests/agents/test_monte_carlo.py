@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 
 import jaxac
 from jaxac.estimators import BASELINES, CREDITS
+from jaxac.features import Features
 from jaxac.step_count import StepCount
 from tests.probes import (
     AIM,
@@ -60,7 +61,7 @@ def test_long_episodes_skipped_slices_and_metrics_match_a_plain_sum():
     assert 32 < lengths.max() < 150
     remaining = lengths - np.arange(len(live))[:, None]
     to_go = ((1 - 0.97**remaining) / 0.03)[live]
-    obs, action = batch.obs[live], batch.action[live]
+    obs, action = Features(batch.obs[live], batch.obs[live]), batch.action[live]
     advantage = to_go - agent.critic(before.params, obs)
 
     def loss(params):

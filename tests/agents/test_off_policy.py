@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 import jaxac
 from jaxac import memory, rollout
 from jaxac.distributions import Categorical
+from jaxac.features import Features
 from jaxac.replay import Transitions
 from tests.probes import AIM, PROBE, RAW, TIMELESS, Aim, assert_close, assert_same_bits, pick
 
@@ -263,7 +264,7 @@ def test_train_can_be_differentiated():
     @jax.value_and_grad
     def objective(settings):
         state, _ = jaxac.train(agent.replace(**settings), KEY)
-        return agent.q_values(state.params, jnp.ones(2), jnp.ones(2)).sum()
+        return agent.q_values(state.params, Features(jnp.ones(2), jnp.ones(2)), jnp.ones(2)).sum()
 
     for name, value in settings.items():
         above, below = (float(objective(settings | {name: value * f})[0]) for f in (1.01, 0.99))
@@ -296,7 +297,7 @@ def test_the_warm_up_acts_uniformly_and_the_buffer_gets_what_the_environment_did
 def test_the_chance_of_a_random_action_falls_in_a_straight_line(update, chance):
     agent = small_dqn(total_steps=800, epsilon=0.2, exploration_fraction=0.5)
     state = jaxac.init(small_dqn(), KEY).replace(update=update)
-    logits = agent.behaviour(state)(jnp.ones(2)).logits
+    logits = agent.behaviour(state)(jnp.ones(2), None)[0].logits
     assert jax.nn.softmax(logits).min() == pytest.approx(chance / 2, abs=1e-5)
 
 

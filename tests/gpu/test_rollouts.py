@@ -75,8 +75,8 @@ def test_a_policy_may_differ_between_environments(as_on_gpu):
     logits = np.float32([[50, 0], [0, 50]])
 
     def actions(envs):
-        def policy(obs):
-            return Categorical(logits + 0 * obs)
+        def policy(obs, carry):
+            return Categorical(logits + 0 * obs), carry
 
         return rollout.collect(agent.env, agent.env_params, policy, envs, KEY, 3)[1].action
 

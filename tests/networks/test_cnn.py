@@ -4,16 +4,18 @@ import pytest
 import scipy.signal
 
 import jaxac
+from jaxac.envs.spaces import Box
 from jaxac.networks.cnn import CNN
 
 
 @pytest.mark.parametrize("shape", [(5, 4, 2), (3, 6)])
 def test_is_a_cross_correlation_and_a_relu(shape):
     images = np.random.default_rng(0).normal(size=(2, *shape)).astype(np.float32)
-    cnn = CNN(shape, lambda maps: maps)
+    cnn = CNN(Box(shape, np.float32))
     params = cnn.init(jax.random.key(0), images[0].ravel())["params"]
-    params["bias"] += np.linspace(-1, 1, 16)
-    filters = np.reshape(params["kernel"], (3, 3, -1, 16))
+    layer = params["Convolution_0"]
+    layer["bias"] += np.linspace(-1, 1, 16)
+    filters = np.reshape(layer["kernel"], (3, 3, -1, 16))
     for image, found in zip(
         images, cnn.apply({"params": params}, images.reshape(2, -1)), strict=True
     ):
@@ -21,7 +23,7 @@ def test_is_a_cross_correlation_and_a_relu(shape):
             scipy.signal.correlate(np.atleast_3d(image), filters[..., i], "valid")
             for i in range(16)
         ]
-        expected = np.maximum(np.concatenate(maps, -1) + params["bias"], 0)
+        expected = np.maximum(np.concatenate(maps, -1) + layer["bias"], 0)
         np.testing.assert_allclose(found, expected.ravel(), atol=1e-5)
 
 
@@ -41,7 +43,7 @@ def test_ppo_learns_catch_from_its_image(precision):
 
 
 def test_features_after_the_image_pass_by_the_convolution():
-    cnn, features = CNN((3, 3), lambda maps: maps), np.arange(11.0)
+    cnn, features = CNN(Box((3, 3), np.float32)), np.arange(11.0)
     outputs, _ = cnn.init_with_output(jax.random.key(0), features)
     assert outputs[16:].tolist() == [9, 10]
 
