@@ -14,7 +14,7 @@ from jaxac.types import Array, Key, Metrics, PyTree
 
 LONGEST_EPISODE = 100_000
 # Steps are skipped a stretch at a time, so a distant time limit costs short episodes little.
-_STRETCH = 32
+STRETCH = 32
 
 
 class _Playing(NamedTuple):
@@ -50,7 +50,7 @@ def _known_limit(env: Env, params: PyTree) -> int | None:
 
 
 def buffer_length(max_steps: int) -> int:
-    stretch = min(max_steps, _STRETCH)
+    stretch = min(max_steps, STRETCH)
     return math.ceil(max_steps / stretch) * stretch
 
 
@@ -68,7 +68,7 @@ def play(
 
     An episode that outlasts the buffer gets NaN rewards: it is never quietly cut short.
     """
-    stretch = min(max_steps, _STRETCH)
+    stretch = min(max_steps, STRETCH)
     keys = jax.random.split(key, 1 + buffer_length(max_steps) // stretch)
     envs = rollout.start(env, params, keys[0], num_episodes)
 

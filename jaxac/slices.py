@@ -31,27 +31,43 @@ def mean_over(
     """`function(*arrays)`, which must be a mean over rows. Those from `used_rows` on add zero."""
     one = jax.jit(function)
 
-    def add(total: PyTree, inputs: tuple[Array, tuple[Array, ...]]) -> tuple[PyTree, None]:
-        first, rows = inputs
-        term = one(*rows) if used_rows is None else zeros_unless(first < used_rows, one, *rows)
-        return jax.tree.map(jnp.add, total, term), None
+    def add(total: PyTree, numbered: tuple[Array, PyTree]) -> tuple[PyTree, None]:
+        return jax.tree.map(jnp.add, total, _if_used(one, used_rows)(numbered)), None
 
     def sliced(*slices: PyTree) -> PyTree:
-        count, size = jax.tree.leaves(slices)[0].shape[:2]
+        firsts, _ = numbered = _numbered(slices)
         zeros = zeros_like_result(one, *jax.tree.map(lambda leaf: leaf[0], slices))
-        total, _ = jax.lax.scan(add, zeros, (jnp.arange(count) * size, slices))
-        return jax.tree.map(lambda leaf: leaf / count, total)
+        total, _ = jax.lax.scan(add, zeros, numbered)
+        return jax.tree.map(lambda leaf: leaf / len(firsts), total)
 
     return _sliced_on_cpu(function, sliced, arrays, most_rows)
 
 
-def map_over(function: Callable[..., Array], arrays: Sequence[PyTree]) -> Array:
-    """`function(*arrays)`, which must give one number for each row."""
+def map_over(
+    function: Callable[..., Array], arrays: Sequence[PyTree], used_rows: Array | None = None
+) -> Array:
+    """`function(*arrays)`, which gives a number for each row. From `used_rows` on, it may be 0."""
 
     def sliced(*slices: PyTree) -> Array:
-        return jax.lax.map(lambda rows: function(*rows), slices).reshape(-1)
+        return jax.lax.map(_if_used(function, used_rows), _numbered(slices)).reshape(-1)
 
     return _sliced_on_cpu(function, sliced, arrays, rows_for(arrays))
+
+
+def _numbered(slices: PyTree) -> tuple[Array, PyTree]:
+    """Each slice with the number of its first row."""
+    count, size = jax.tree.leaves(slices)[0].shape[:2]
+    return jnp.arange(count) * size, slices
+
+
+def _if_used(function: Callable[..., PyTree], used_rows: Array | None) -> Callable[..., PyTree]:
+    def of_slice(numbered: tuple[Array, PyTree]) -> PyTree:
+        first, rows = numbered
+        if used_rows is None:
+            return function(*rows)
+        return zeros_unless(first < used_rows, function, *rows)
+
+    return of_slice
 
 
 def _sliced_on_cpu(

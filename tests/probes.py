@@ -113,7 +113,42 @@ class Faulty(Probe):
         return obs, state, jnp.where(is_broken, jnp.nan, reward), False, info
 
 
-PROBE, TIMELESS, AIM, FAULTY = Probe(), Timeless(), Aim(), Faulty()
+class Quiz(Probe):
+    """Shows a cue at first, and two steps later pays for the action that it named, 0 or 1.
+
+    One of the actions 2 and 3 is forbidden, in turns. To take it would pay most of all.
+    """
+
+    default_params = Params(terminate_at=3)
+
+    def reward(self, state, action, params):
+        is_right = (state.time == 2) & (action == (state.x > 0.5))
+        return params.reward * is_right + 100 * ~self.get_obs(state)["action_mask"][action]
+
+    def get_obs(self, state, params=None, key=None):
+        answer = (state.x > 0.5).astype(int)
+        return {
+            "cue": 50 + (state.time == 0) * jax.nn.one_hot(answer, 2),
+            "time": jnp.int32(state.time),
+            "action_mask": jnp.arange(4) != 2 + state.time % 2,
+            "privileged_answer": jnp.float32(answer)[None],
+        }
+
+    def observation_space(self, params):
+        return spaces.Dict(
+            {
+                "cue": spaces.Box(50, 51, (2,)),
+                "time": spaces.Discrete(4),
+                "action_mask": spaces.Box(0, 1, (4,), bool),
+                "privileged_answer": spaces.Box(0, 1, (1,)),
+            }
+        )
+
+    def action_space(self, params):
+        return spaces.Discrete(4)
+
+
+PROBE, TIMELESS, AIM, FAULTY, QUIZ = Probe(), Timeless(), Aim(), Faulty(), Quiz()
 
 
 def tiny(env=PROBE, make=jaxac.ppo, **settings):

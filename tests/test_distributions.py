@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.stats
 
-from jaxac.distributions import Categorical, Gaussian, SquashedGaussian, epsilon_greedy
+from jaxac.distributions import Categorical, Gaussian, SquashedGaussian, epsilon_greedy, masked
 
 KEY = jax.random.key(0)
 
@@ -57,3 +57,16 @@ def test_epsilon_greedy_shares_ties_and_keeps_the_best_action_most_likely():
     chances = jax.nn.softmax(epsilon_greedy(q, 0.2).logits)
     np.testing.assert_allclose(chances, [0.05, 0.45, 0.45, 0.05], rtol=1e-5)
     assert [epsilon_greedy(q, epsilon).sample(0) for epsilon in (0, 1)] == [1, 1]
+
+
+def test_a_masked_action_has_no_chance_and_gradients_stay_finite():
+    legal, logits = np.array([True, False, True]), jnp.array([0.0, 1e4, 0.0])
+
+    def entropy_and_log_prob(logits):
+        policy = Categorical(masked(logits, legal))
+        return policy.entropy() + policy.log_prob(jnp.int32(0))
+
+    assert jnp.exp(Categorical(masked(logits, legal)).log_probs).tolist() == [0.5, 0, 0.5]
+    np.testing.assert_allclose(jax.grad(entropy_and_log_prob)(logits), [0.5, 0, -0.5], atol=1e-6)
+    chances = jax.nn.softmax(epsilon_greedy(logits.at[0].set(1), 0.2, legal).logits)
+    np.testing.assert_allclose(chances, [0.9, 0, 0.1], rtol=1e-6)

@@ -41,14 +41,16 @@ class ActorCritic(WithTorsos):
 
         return log_prob
 
-    def values(self, state: State, obs: PyTree, carry: Array | None) -> Array:
+    def values(
+        self, state: State, obs: PyTree, carry: Array | None, used_rows: Array | None = None
+    ) -> Array:
         """The critic on raw observations with the axes time and environment."""
 
         def of_rows(obs: PyTree, carry: Array | None) -> Array:
             features, _ = self.encode(state.params, self.features(state, obs), carry)
             return self.critic(state.params, features)
 
-        values = slices.map_over(of_rows, rollout.as_rows([obs, carry]))
+        values = slices.map_over(of_rows, rollout.as_rows([obs, carry]), used_rows)
         return values.reshape(jax.tree.leaves(obs)[0].shape[:2])
 
     def td_errors(self, batch: rollout.Rollout, value: Array, next_value: Array) -> Array:

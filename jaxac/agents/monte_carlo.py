@@ -14,6 +14,7 @@ from jaxac.agents.settings import AUTO, static
 from jaxac.envs import Env
 from jaxac.features import Features
 from jaxac.normalize import Moments, explained_variance
+from jaxac.parallel import varying_like, zeros_unless
 from jaxac.types import Array, Key, Metrics, PyTree
 
 
@@ -71,7 +72,11 @@ class Reinforce(OnPolicy):
 
     def samples(self, state: State, batch: rollout.Rollout) -> tuple[Sample, Metrics]:
         batch = batch._replace(reward=batch.reward / self.reward_scale(state))
-        value = self.values(state, batch.obs, batch.carry) if self.has_critic else None
+        value = (
+            self.values(state, batch.obs, batch.carry, _used_rows(batch))
+            if self.has_critic
+            else None
+        )
         weight = estimators.monte_carlo(
             batch,
             self.gamma,
@@ -103,15 +108,29 @@ class Reinforce(OnPolicy):
         metrics = {name: jnp.where(live, values, 0) for name, values in metrics.items()}
         return jnp.where(live, rows_per_episode * loss, 0), metrics | {"live": live}
 
+    def loss_through_time(
+        self, state: State, params: PyTree, carry: Array, steps: PyTree
+    ) -> tuple[Array | None, tuple[Array, Metrics]]:
+        """Skips the stretches after the last episode's end, as playing did."""
+        # Recomputed for the gradient, or the skipped ones would store their activations too.
+        of_stretch = jax.checkpoint(super().loss_through_time)
+
+        def if_live(carry: Array, steps: PyTree) -> PyTree:
+            return zeros_unless(steps[1].extra.live, of_stretch, state, params, carry, steps)
+
+        length = min(self.max_episode_steps, episodes.STRETCH)
+        stretches = jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]), steps)
+        last, results = jax.lax.scan(if_live, varying_like(carry, params), stretches)
+        return last, rollout.as_rows(results)
+
     def schedule(self, batch: rollout.Rollout, key: Key) -> sgd.Schedule:
         assert batch.live is not None
         if self.learns_from_sequences:
             return sgd.Schedule(1, None)
-        used_rows = batch.live.any(1).sum() * self.num_envs
         if self.update_each_step:
             order = jnp.arange(batch.live.size).reshape(batch.live.shape)
-            return sgd.Schedule(len(order), order, used_rows)
-        return sgd.Schedule(1, None, used_rows)
+            return sgd.Schedule(len(order), order, _used_rows(batch))
+        return sgd.Schedule(1, None, _used_rows(batch))
 
     def learn(self, state: State, batch: rollout.Rollout, key: Key) -> tuple[State, Metrics]:
         state, metrics = super().learn(state, batch, key)
@@ -161,3 +180,9 @@ class Reinforce(OnPolicy):
                 "discount_steps is not used with credit='total', which discounts already"
             )
         episodes.check_room(self.env, self.env_params, self.max_episode_steps)
+
+
+def _used_rows(batch: rollout.Rollout) -> Array:
+    """Up to the longest episode's end."""
+    assert batch.live is not None
+    return batch.live.any(1).sum() * batch.live.shape[1]

@@ -142,9 +142,16 @@ class OnPolicy(ActorCritic):
     ) -> tuple[Array, Metrics]:
         """Each row is one environment's rollout, replayed from the carry that it began with."""
         sample, carry, starts = data
-        obs, sample, starts = _swap_time_and_batch((obs, sample, starts))
-        features, _ = self.encode(params, self.features(state, obs), carry, starts)
-        return self.loss(params, *rollout.as_rows((features, sample)))
+        steps = _swap_time_and_batch((obs, sample, starts))
+        return self.loss_through_time(state, params, carry, steps)[1]
+
+    def loss_through_time(
+        self, state: State, params: PyTree, carry: Array, steps: PyTree
+    ) -> tuple[Array | None, tuple[Array, Metrics]]:
+        """The last carry, and the loss and metrics of every step."""
+        obs, sample, starts = steps
+        features, last = self.encode(params, self.features(state, obs), carry, starts)
+        return last, self.loss(params, *rollout.as_rows((features, sample)))
 
     def schedule(self, batch: rollout.Rollout, key: Key) -> sgd.Schedule:
         rows = batch.reward.shape[1] if self.learns_from_sequences else batch.reward.size

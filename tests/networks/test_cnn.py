@@ -51,3 +51,23 @@ def test_features_after_the_image_pass_by_the_convolution():
 def test_observations_that_are_no_image_are_refused():
     with pytest.raises(ValueError, match=r"at least 3 × 3.*\(4,\)"):
         jaxac.ppo("CartPole-v1", network="cnn")
+
+
+def test_a_large_image_is_halved_by_strided_convolutions():
+    cnn = CNN(Box((40, 36, 2), np.float32))
+    image = np.random.default_rng(0).normal(size=(1, 40, 36, 2)).astype(np.float32)
+    found, variables = jax.jit(cnn.init_with_output)(jax.random.key(0), image.ravel())
+    for layer in variables["params"].values():
+        filters = layer["kernel"].reshape(3, 3, image.shape[-1], -1)
+        axes = "NHWC", "HWIO", "NHWC"
+        image = jax.lax.conv_general_dilated(image, filters, (2, 2), "VALID", None, None, axes)
+        image = np.maximum(image, 0)
+    assert image.shape == (1, 9, 8, 32)
+    np.testing.assert_allclose(found, image.ravel(), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("env", "network"), [("Asterix-MinAtar", "cnn"), ("Catch-bsuite", "mlp"), ("Acrobot-v1", "mlp")]
+)
+def test_the_default_network_fits_the_observation(env, network):
+    assert jaxac.a2c(env, tuned=False).network == network
