@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.kernels import Profile
 from benchmarks.sides import SIDES
 from benchmarks.worker import Trainer, Worker
-from benchmarks.workloads import ON_POLICY, WORKLOADS, Workload
+from benchmarks.workloads import BASELINES, ON_POLICY, WORKLOADS, Workload
 
 _PEER = "rejax"
 
@@ -40,7 +40,13 @@ def main() -> None:
     results = (
         result
         for name, work in chosen(arguments).items()
-        for result in measure({name: work}, arguments.sides, arguments.repeats, arguments.cached)
+        for result in measure(
+            {name: work},
+            arguments.sides,
+            arguments.repeats,
+            arguments.cached,
+            peer=BASELINES.get(name, _PEER),
+        )
     )
     for line in table(results):
         print(line, flush=True)
@@ -66,9 +72,10 @@ def measure(
     repeats: int,
     cached: bool = False,
     profiled: bool = False,
+    peer: str = _PEER,
 ) -> Iterator[Result]:
     """Several `works` compile at the same time. Nothing else runs while one side is timed."""
-    sides = list(dict.fromkeys([_PEER, *sides]))
+    sides = list(dict.fromkeys([peer, *(side for side in sides if side != _PEER)]))
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
 
         def start(name: str, side: str) -> Worker:
@@ -100,14 +107,14 @@ def measure(
 
         for (name, side), found in facts.items():
             work = works[name]
-            warm, peer = (statistics.median(t[s] for t in turns[name]) for s in (side, _PEER))
+            warm, theirs = (statistics.median(t[s] for t in turns[name]) for s in (side, peer))
             seconds = [turn[side] for turn in turns[name]]
             result = Result(
-                name, side, work, seconds, peer / warm, first[side][name] - warm, *found
+                name, side, work, seconds, theirs / warm, first[side][name] - warm, *found
             )
             if cached:
                 result.cached_seconds = start(name, side).call(Trainer.seconds).result() - warm
-            if profiled and side != _PEER:
+            if profiled and side != peer:
                 result.profile = workers[name][side].call(Trainer.profile).result()
             yield result
 
@@ -123,7 +130,7 @@ def table(results: Iterator[Result] | Sequence[Result]) -> Iterator[str]:
             "Side": result.side,
             "1,000 steps/s": f"{statistics.median(speeds):,.1f}",
             "Range": f"{min(speeds):,.1f}–{max(speeds):,.1f}",
-            "Over rejax": f"{result.over_peer:.2f}",
+            "Ratio": f"{result.over_peer:.2f}",
             "Compile (s)": f"{result.compile_seconds:.1f}",
             **({} if cached is None else {"Cached (s)": f"{cached:.1f}"}),
             "Peak MB": f"{result.peak_bytes / 1e6:,.0f}",
@@ -135,9 +142,9 @@ def table(results: Iterator[Result] | Sequence[Result]) -> Iterator[str]:
         seen.append(result)
 
     yield ""
-    for side, devices in {r.side: r.devices for r in seen if r.side != _PEER}.items():
+    for side, devices in {r.side: r.devices for r in seen if r.side.startswith("jaxac")}.items():
         mean = statistics.geometric_mean(r.over_peer for r in seen if r.side == side)
-        yield f"{side} on {devices}: {mean:.2f} times rejax in the geometric mean"
+        yield f"{side} on {devices}: {mean:.2f} times its baseline in the geometric mean"
     yield ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", "rejax"))
 
 

@@ -12,7 +12,8 @@ from typing import Any
 import jax
 
 from benchmarks import kernels
-from benchmarks.sides import SIDES, Side
+from benchmarks.baselines import ALL_SIDES
+from benchmarks.sides import Side
 from benchmarks.workloads import Workload
 
 
@@ -62,7 +63,7 @@ def _start(side: str, work: Workload, cache: str) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    _trainer = Trainer(SIDES[side](work))
+    _trainer = Trainer(ALL_SIDES[side](work))
 
 
 def _call(method: Callable[..., Any]) -> Any:

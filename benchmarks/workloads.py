@@ -35,6 +35,7 @@ class PPO:
     activation: str = "tanh"
     seeds: int = 1
     network: str = "mlp"
+    memory: Any = None
 
     @property
     def steps_per_seed(self) -> int:
@@ -46,6 +47,7 @@ class PPO:
         return jaxac.ppo(
             self.env,
             network=self.network,
+            memory=self.memory,
             hidden=HIDDEN,
             activation=self.activation,
             num_envs=self.num_envs,
@@ -87,6 +89,7 @@ _SMALL = PPO("CartPole-v1", 4, 128, 4, 4, updates=976, learning_rate=2.5e-4)
 _SEEDS = replace(_SMALL, updates=100, learning_rate=1e-3, seeds=32)
 _WIDE = PPO("CartPole-v1", 2048, 32, 4, 8, updates=24, learning_rate=1e-3)
 _BREAKOUT = PPO("Breakout-MinAtar", 64, 128, 4, 8, 60, learning_rate=1e-3, activation="relu")
+_GRU = PPO("CartPole-v1", 64, 64, 4, 4, updates=60, learning_rate=1e-3, memory="gru")
 _SAC = SAC("Pendulum-v1", num_envs=4, updates=3_000)
 
 ON_POLICY = {
@@ -95,6 +98,11 @@ ON_POLICY = {
     "seeds": _SEEDS,
     "one-pass": PPO("CartPole-v1", 1024, 8, 1, 1, updates=500, learning_rate=3e-3),
     "breakout": _BREAKOUT,
+}
+OTHER = {
+    "cnn": replace(_BREAKOUT, updates=24, network="cnn"),
+    **{memory: replace(_GRU, memory=memory) for memory in ("gru", "lstm", "mingru")},
+    "craftax": PPO("craftax/Craftax-Classic-Symbolic-v1", 256, 32, 4, 8, 8, 1e-3),
 }
 GPU = {
     "gpu-small": replace(_SEEDS, updates=200, seeds=1),
@@ -108,4 +116,8 @@ GPU = {
     "gpu-sac": _SAC,
     "gpu-sac-256-seeds": replace(_SAC, seeds=256),
 }
-WORKLOADS: dict[str, Workload] = {**ON_POLICY, **OFF_POLICY, **GPU}
+WORKLOADS: dict[str, Workload] = {**ON_POLICY, **OFF_POLICY, **OTHER, **GPU}
+# What jaxac is timed beside, where it is not rejax.
+BASELINES = {"craftax": "reset every step"} | dict.fromkeys(
+    ("gru", "lstm", "mingru"), "Flax's cell"
+)
