@@ -15,6 +15,7 @@ from .agents.named import td3 as td3
 from .agents.named import td_actor_critic as td_actor_critic
 from .analysis.exact import solve_exactly as solve_exactly
 from .analysis.probe import probe_gradients as probe_gradients
+from .envs.checking import check_env as check_env
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
 from .exporting import export_policy as export_policy

@@ -63,3 +63,6 @@ class Env(Protocol):
 
         That is an index, a flat vector of indices, or a flat vector around [−1, 1].
         """
+
+    def draw(self, state: PyTree, params: PyTree) -> Any:
+        """RGB bytes, a figure, or a figure and its axes. None if it cannot draw itself."""

@@ -16,7 +16,7 @@ def complete(defaults: PyTree, given: PyTree, current: PyTree = None) -> PyTree:
     """Parameters like `defaults`, from whole ones or from a dict of changes to `current`."""
     if given is None:
         return defaults
-    known = _entries(defaults)
+    known = entries(defaults)
     if known is None:
         return given
     if isinstance(given, Mapping):
@@ -24,19 +24,20 @@ def complete(defaults: PyTree, given: PyTree, current: PyTree = None) -> PyTree:
         for name in changes.keys() - known.keys():
             raise ValueError(checks.unknown("entry of env_params", name, known))
     elif isinstance(given, type(defaults)):
-        base, changes = given, _entries(given) or {}
+        base, changes = given, entries(given) or {}
     else:
         kind = f"{type(defaults).__module__}.{type(defaults).__name__}"
         raise TypeError(f"env_params must be a dict or a {kind}, not {given!r}")
 
-    changes = {name: _like(name, value, known.get(name)) for name, value in changes.items()}
-    if isinstance(base, Mapping):
-        return {**base, **changes}
-    return (
-        base._replace(**changes)
-        if hasattr(base, "_replace")
-        else dataclasses.replace(base, **changes)
-    )
+    return changed(base, {name: _like(name, x, known.get(name)) for name, x in changes.items()})
+
+
+def changed(params: PyTree, changes: Mapping[str, Any]) -> PyTree:
+    if isinstance(params, Mapping):
+        return {**params, **changes}
+    if hasattr(params, "_replace"):
+        return params._replace(**changes)
+    return dataclasses.replace(params, **changes)
 
 
 def strongly_typed(leaf: Any) -> Array:
@@ -49,12 +50,19 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def _entries(params: PyTree) -> Mapping[str, Any] | None:
+def entries(params: PyTree) -> Mapping[str, Any] | None:
     if dataclasses.is_dataclass(params):
         return vars(params)
     if isinstance(params, Mapping):
         return params
     return params._asdict() if hasattr(params, "_asdict") else None
+
+
+def traced_entries(params: PyTree) -> dict[str, Any]:
+    """Without the fields that a flax dataclass keeps static."""
+    fields = dataclasses.fields(params) if dataclasses.is_dataclass(params) else ()
+    static = {field.name for field in fields if not field.metadata.get("pytree_node", True)}
+    return {name: x for name, x in (entries(params) or {}).items() if name not in static}
 
 
 def _like(name: str, value: Any, default: Any) -> Any:

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnax.environments import spaces
-from gymnax.wrappers.compat import LegacyStepAPIWrapper
 from gymnax.wrappers.purerl import GymnaxWrapper
 
 import jaxac
@@ -144,20 +143,17 @@ def variant(**methods):
     [
         ("cartpole", "unknown environment 'cartpole'; did you mean 'CartPole-v1'"),
         ("Pendulum-v0", "did you mean 'Pendulum-v1'"),
-        (Probe, "env must be a gymnax name or an object"),
-        (LegacyStepAPIWrapper(PROBE), "step must return .*terminated, truncated"),
-        (
-            variant(action_space=lambda *_: spaces.Tuple([spaces.Discrete(2)])),
-            "Mine has an unsupported action space, Tuple",
-        ),
-        (
-            variant(action_space=lambda *_: spaces.Box(0, 3, (2,), jnp.int32)),
-            "unsupported action space: a Box of int32",
-        ),
+        (Probe, "env must be a name, an object with"),
         (
             variant(observation_space=lambda *_: spaces.Dict({"a": spaces.Discrete(2)})),
-            "unsupported observation space, Dict",
+            r"Mine declares an array at observation\['a'\], but gives observation$",
         ),
+        (
+            variant(observation_space=lambda *_: spaces.Box(0, 1, (3,))),
+            r"Mine's observation has shape \(2,\), but its space declares shape \(3,\)",
+        ),
+        (variant(step_env=lambda *_: (1, 2, 3)), r"Mine.step_env must return \(obs, .*not 3 values"),
+        (variant(step=lambda *_: (jnp.ones(2), 0, 0, 0, 0, {})), 'put .* in info."final_obs'),
         (variant(reward=lambda *_: jnp.ones(2)), "reward must be a scalar"),
         (
             variant(
