@@ -201,7 +201,7 @@ def _object(value: Any) -> dict[str, str]:
 
 def _is_named(env: envs.Env) -> bool:
     """Whether the name alone makes this environment, and not one with other arguments."""
-    if env.name not in envs.names():
+    if not envs.is_name(env.name):
         return False
     ours, theirs = envs.make(env.name).source, env.source
     return ours is theirs or (
