@@ -152,7 +152,10 @@ def variant(**methods):
             variant(observation_space=lambda *_: spaces.Box(0, 1, (3,))),
             r"Mine's observation has shape \(2,\), but its space declares shape \(3,\)",
         ),
-        (variant(step_env=lambda *_: (1, 2, 3)), r"Mine.step_env must return \(obs, .*not 3 values"),
+        (
+            variant(step_env=lambda *_: (1, 2, 3)),
+            r"Mine.step_env must return \(obs, .*not 3 values",
+        ),
         (variant(step=lambda *_: (jnp.ones(2), 0, 0, 0, 0, {})), 'put .* in info."final_obs'),
         (variant(reward=lambda *_: jnp.ones(2)), "reward must be a scalar"),
         (
