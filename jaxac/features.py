@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxac import checks
-from jaxac.envs import Env
+from jaxac.envs import Env, masks
 from jaxac.envs.spaces import MASK, Box, MultiDiscrete, Simple, Space, as_tree, from_tree, plain
 from jaxac.normalize import Moments
 from jaxac.types import Array, PyTree
@@ -71,15 +71,11 @@ class Observer:
 
     def legal(self, obs: PyTree) -> Array | None:
         """A mask that allows nothing, as in a lost position, is taken to allow anything."""
-        if MASK not in entries(self.env.observations):
+        actions, legal = self.env.actions, masks.allowed(self.env, obs)
+        if legal is None:
             return None
-        actions, legal = self.env.actions, jnp.concatenate(jax.tree.leaves(obs[MASK]), -1) != 0
-        if not isinstance(actions, MultiDiscrete):
-            return legal | ~legal.any(-1, keepdims=True)
-        if self._mask_shape != actions.exists.shape:
-            legal = legal[..., actions.exists.cumsum().reshape(actions.exists.shape) - 1]
-        legal &= actions.exists
-        return legal | (~legal.any(-1, keepdims=True) & actions.exists)
+        exists = actions.exists if isinstance(actions, MultiDiscrete) else True
+        return legal | (~legal.any(-1, keepdims=True) & exists)
 
     def blank(self) -> PyTree:
         """One observation, all of zeros."""
@@ -110,27 +106,7 @@ class Observer:
             raise ValueError(f"{MASK} cannot be privileged, since the actor must obey it")
         if known and known.keys() <= set(self.privileged):
             raise ValueError(f"privileged={self.privileged} leaves the actor nothing to see")
-        if MASK in known:
-            self._check_mask()
-
-    def _check_mask(self) -> None:
-        actions = self.env.actions
-        if isinstance(actions, Box):
-            raise ValueError(f"{self.env.name} gives an {MASK}, but its actions are continuous")
-        allowed: list[tuple[int, ...]] = [(actions.size,)]
-        if isinstance(actions, MultiDiscrete):
-            allowed = [(sum(actions.sizes),), actions.exists.shape]
-        if self._mask_shape not in allowed:
-            raise ValueError(
-                f"{self.env.name}'s {MASK} has shape {self._mask_shape}, but its actions need "
-                f"{' or '.join(map(str, allowed))}"
-            )
-
-    @property
-    def _mask_shape(self) -> tuple[int, ...]:
-        """Several masks, one for each entry of the action, count as joined."""
-        first, *others = jax.tree.leaves(entries(self.env.observations)[MASK])
-        return (first.size + sum(part.size for part in others),) if others else first.shape
+        masks.check(self.env)
 
 
 def _as_arrays(spaces: PyTree, obs: PyTree) -> PyTree:

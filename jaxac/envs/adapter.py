@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxac.envs import observations, spaces
+from jaxac.envs import masks, observations, spaces
 from jaxac.envs.actions import Actions
 from jaxac.envs.contract import Start, Timestep
 from jaxac.envs.dynamics import Dynamics
@@ -31,8 +31,9 @@ class Adapter:
         """`params` are whole ones. They may decide the spaces."""
         obs, _ = jax.eval_shape(lambda: _reset(dynamics, jax.random.key(0), params))
         space, form = observations.read(dynamics, params, obs), Actions.of(dynamics, params)
-        observations.check_mask(dynamics.name, obs, form.space)
-        return cls(dynamics, (id(dynamics.source), dynamics.variant), dynamics.name, space, form)
+        env = cls(dynamics, (id(dynamics.source), dynamics.variant), dynamics.name, space, form)
+        masks.check(env)
+        return env
 
     def __repr__(self) -> str:
         return repr(self.name)

@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxac import checks
-from jaxac.envs import observations
+from jaxac.envs import masks, observations
 from jaxac.envs.adapter import Adapter
 from jaxac.envs.contract import Env, Start, Timestep
 from jaxac.envs.declared import Range
 from jaxac.envs.registry import make
-from jaxac.envs.spaces import MASK, Box, MultiDiscrete
+from jaxac.envs.spaces import MASK, Box, MultiDiscrete, blank_sample
 from jaxac.envs.time_limit import LIMIT
 from jaxac.types import Array, Key, PyTree
 
@@ -52,15 +52,9 @@ def random_action(env: Env, obs: PyTree, key: Key, params: PyTree) -> PyTree:
 
 
 def _legal(env: Env, obs: PyTree) -> Array:
-    """By value, or by entry and value."""
-    actions = env.actions
+    actions, allowed = env.actions, masks.allowed(env, obs)
     exists = actions.exists if isinstance(actions, MultiDiscrete) else np.ones(actions.size, bool)
-    if not isinstance(obs, Mapping) or MASK not in obs:
-        return jnp.asarray(exists)
-    mask = jnp.concatenate([part.ravel() for part in jax.tree.leaves(obs[MASK])])
-    if mask.size == exists.size:
-        return mask.reshape(exists.shape) & exists
-    return jnp.zeros(exists.shape, bool).at[exists].set(mask)
+    return jnp.asarray(exists) if allowed is None else allowed
 
 
 def _impurities(env: Adapter, params: PyTree) -> Iterator[str]:
@@ -68,7 +62,7 @@ def _impurities(env: Adapter, params: PyTree) -> Iterator[str]:
     start = jax.eval_shape(env.reset, key, params)
 
     def step(key: Key, state: PyTree) -> Timestep:
-        return env.step(key, state, env.to_action(jnp.zeros(env.actions.shape), params), params)
+        return env.step(key, state, env.to_action(blank_sample(env.actions), params), params)
 
     for name, function, args in [
         ("reset", lambda key: env.reset(key, params), (key,)),

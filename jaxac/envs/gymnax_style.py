@@ -132,7 +132,7 @@ class GymnaxStyle(Dynamics):
         env = Adapter.of(self, params)
 
         def restart(key: Key, params: PyTree) -> Start | None:
-            action = env.to_action(jnp.zeros(env.actions.shape), params)
+            action = env.to_action(spaces.blank_sample(env.actions), params)
             return env.step(key, env.reset(key, params).state, action, params).restart
 
         return jax.eval_shape(restart, jax.random.key(0), env.params(params)) is not None
@@ -141,7 +141,7 @@ class GymnaxStyle(Dynamics):
         """A wrapper that changes the observation may forget the copy that time limits need."""
         env = Adapter.of(self, params)
         with jax.core.eval_context():
-            key, action = jax.random.key(0), env.to_action(jnp.zeros(env.actions.shape), params)
+            key, action = jax.random.key(0), env.to_action(spaces.blank_sample(env.actions), params)
             obs, _, _, terminated, truncated, info = self._own_step(
                 key, env.reset(key, params).state, action, params
             )

@@ -1,7 +1,6 @@
 """Reads the space of observations: dtypes from a real one, and meaning from what is declared."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -54,23 +53,6 @@ def declared_ranges(dynamics: Dynamics, params: PyTree) -> dict[str, Range]:
             None if space is None else declared.read(space, f"{dynamics.name}'s observation space")
         )
     return {jax.tree_util.keystr(path): part for path, part in jax.tree.leaves_with_path(tree)}
-
-
-def check_mask(name: str, obs: PyTree, actions: Simple) -> None:
-    if not isinstance(obs, Mapping) or MASK not in obs:
-        return
-    if isinstance(actions, Box):
-        raise ValueError(f"{name}'s observation has an {MASK}, but its actions are continuous")
-    allowed: list[Any] = [(actions.size,)]
-    if isinstance(actions, MultiDiscrete):
-        sizes = actions.sizes
-        allowed = [(sum(sizes),), actions.exists.shape, tuple((size,) for size in sizes)]
-    found = jax.tree.map(lambda mask: mask.shape, obs[MASK])
-    if found not in allowed:
-        raise ValueError(
-            f"{name}'s {MASK} must have shape {' or '.join(map(str, allowed))}, to fit its "
-            f"actions, not {found}"
-        )
 
 
 def _space(name: str, array: Any, part: Range | None) -> Simple:

@@ -166,7 +166,7 @@ def _trial(env: Adapter, limit: str | None, params: PyTree) -> tuple[Any, Timest
 
     def play(key: Key, params: PyTree) -> PyTree:
         keys = jax.random.split(key, _TRIAL_STEPS + 1)
-        action = env.to_action(jnp.zeros(env.actions.shape), params)
+        action = env.to_action(spaces.blank_sample(env.actions), params)
 
         def step(state: PyTree, key: Key) -> PyTree:
             both = _both_steps(env, limit, key, state, action, params)

@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxac import envs
 from jaxac.envs.contract import Env, Start, Timestep
-from jaxac.envs.params import _entries as entries
-from jaxac.envs.params import complete
+from jaxac.envs.params import complete, entries
 from jaxac.envs.spaces import Box, Simple, Space
 from jaxac.types import Array, Key, PyTree
 
@@ -93,6 +92,9 @@ class Varied:
     def to_action(self, sample: Array, params: PyTree) -> PyTree:
         """A policy cannot see the parameters, so its actions have one scale in every episode."""
         return self.inner.to_action(sample, self._largest(params))
+
+    def draw(self, state: VariedState, params: PyTree) -> Any:
+        return self.inner.draw(state.inner, self.of_episode(params, state))
 
     def of_row(self, params: PyTree, row: Array | int) -> PyTree:
         rows = _picked(params, self.by_row)
