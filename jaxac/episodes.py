@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxac import rollout
+from jaxac import faults, rollout
 from jaxac.envs import Env, Start
 from jaxac.parallel import varying_like, where, zeros_unless
 from jaxac.types import Array, Key, Metrics, PyTree
@@ -96,13 +96,14 @@ def play(
     first = varying_like(first, key, params, policy(envs.now.obs, carry))
     last, stretches = _scan_while_live(play_stretch, first, keys[1:])
     batch, info = rollout.as_rows(stretches)
+    found = faults.in_rollout(batch)
     batch = batch._replace(reward=jnp.where(last.live, jnp.nan, batch.reward))
     totals: Metrics = {
         "episode_return": batch.reward.sum(),
         "episode_length": batch.live.sum(dtype=jnp.float32),
         **rollout.totals_at_ends(batch, info),
     }
-    return batch, rollout.Episodes(jnp.float32(num_episodes), totals)
+    return batch, rollout.Episodes(jnp.float32(num_episodes), totals, found)
 
 
 def _scan_while_live(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxac import checks
 from jaxac.agents import Agent, State
 from jaxac.agents.networked import Networked
-from jaxac.envs.gymnax_spaces import is_minatar
+from jaxac.envs.gymnax_style import is_minatar
 from jaxac.envs.spaces import Box, as_tree
 from jaxac.storage.files import PathLike, output_file
 from jaxac.types import Key, PyTree

@@ -35,7 +35,8 @@ def _init(agent: Agent, key: Key) -> State:
     init_key, run_key = jax.random.split(key)
     zero = jnp.int32(0)
     state = agent.init(init_key)
-    return state.replace(key=run_key, update=zero, steps=StepCount.of(0), diverged_at=zero)
+    state = state.replace(key=run_key, update=zero, steps=StepCount.of(0))
+    return state.replace(diverged_at=zero, fault=zero)
 
 
 @functools.partial(jax.jit, static_argnames="num_updates")
@@ -64,10 +65,11 @@ def _run(
     def body(carry: tuple[State, Records]) -> tuple[State, Records]:
         before, records = carry
         state, report = _update(agent, before)
-        row = as_row(report, agent.shards)
-        is_first_fault = (state.diverged_at == 0) & ~records.is_healthy(row)
+        row, faults = as_row(report, agent.shards)
+        is_first_fault = (state.diverged_at == 0) & (faults.any() | ~records.is_healthy(row))
         state = state.replace(
-            diverged_at=jnp.where(is_first_fault, state.update, state.diverged_at)
+            diverged_at=jnp.where(is_first_fault, state.update, state.diverged_at),
+            fault=jnp.where(is_first_fault, faults.argmax().astype(jnp.int32), state.fault),
         )
         return varying_like((state, records.add(before, state, row)))
 

@@ -105,8 +105,10 @@ class Records(struct.PyTreeNode):
         }
 
 
-def as_row(report: Report, shards: int) -> Array:
-    """A report as one vector over all shards, in the order of the columns of `Records.sums`."""
-    episodes = [shards * total for total in jax.tree.leaves(report.episodes)]
+def as_row(report: Report, shards: int) -> tuple[Array, Array]:
+    """A report over all shards: a vector in the order of `Records.columns`, and its faults."""
+    number, totals, found = report.episodes
+    episodes = [shards * total for total in jax.tree.leaves((number, totals))]
     row = jnp.stack([*episodes, *jax.tree.leaves(report.learning)], dtype=jnp.float32)
-    return mean_over_shards(row, shards)
+    both = mean_over_shards(jnp.append(row, False if found is None else found), shards)
+    return both[: len(row)], both[len(row) :] > 0

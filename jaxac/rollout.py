@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from jaxac import gpu, memory, starts
+from jaxac import faults, gpu, memory, starts
 from jaxac.distributions import Categorical, Distribution, Gaussian
 from jaxac.envs import Env, Start, Timestep, varied
 from jaxac.envs.spaces import Box
@@ -55,6 +55,7 @@ class Episodes(NamedTuple):
 
     number: Array
     totals: Metrics
+    faults: Array | None = None  # from `faults.in_rollout`
 
 
 def start(env: Env, params: PyTree, key: Key, num_envs: int, carry: PyTree = None) -> Envs:
@@ -131,7 +132,8 @@ def collect(
         first = envs, supply.stock
         (last, _), (rollout, so_far) = scan(functools.partial(advance, supply), first, randomness)
         ended = rollout.done.sum(dtype=jnp.float32)
-        return last, rollout, Episodes(ended, totals_at_ends(rollout, so_far))
+        totals = totals_at_ends(rollout, so_far)
+        return last, rollout, Episodes(ended, totals, faults.in_rollout(rollout))
 
     if starts.is_costly(env, params):
         return run(jax.lax.scan, starts.only_for_ended(env, params, tickets))

@@ -33,6 +33,7 @@ class State(struct.PyTreeNode):
     update: Array = None  # type: ignore[assignment]
     steps: StepCount = None  # type: ignore[assignment]
     diverged_at: Array = None  # type: ignore[assignment]
+    fault: Array = None  # type: ignore[assignment]
 
 
 class Report(NamedTuple):

@@ -37,7 +37,7 @@ def run(command: str, options: dict[str, Any]) -> None:
         "eval": _eval,
         "plot": _plot,
         "export": _export,
-        "envs": lambda: print("\n".join(envs.names())),
+        "envs": lambda suite: print("\n".join(envs.names(suite))),
     }
     actions[command](**options)
 

@@ -80,5 +80,5 @@ COMMANDS = {
             "batched": Option(bool, "take any number of observations at once", False),
         },
     ),
-    "envs": Command("list the environments that have a name", {}),
+    "envs": Command("list the environments that have a name, or those of one suite", {}),
 }

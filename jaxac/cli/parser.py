@@ -77,7 +77,9 @@ def _command_parser(command: str) -> argparse.ArgumentParser:
         parser.add_argument("algorithm", nargs="?", help="such as ppo, sac or dqn")
         parser.add_argument("env", nargs="?", help="such as CartPole-v1; see `jaxac envs`")
         parser.add_argument("--config", metavar="PATH", help="a TOML file; flags override it")
-    elif command != "envs":
+    elif command == "envs":
+        parser.add_argument("suite", nargs="?", default=None, help="such as brax or jumanji")
+    else:
         parser.add_argument("run_dir", nargs="+" if command == "plot" else None)
     if command in (*TRAINING_COMMANDS, "eval"):
         help = "changes to the environment, such as gravity=5"

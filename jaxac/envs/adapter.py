@@ -108,9 +108,9 @@ class Adapter:
                 refuse(jax.tree_util.keystr(path), *kinds)
             return value.astype(like.dtype)
 
-        before, after = jax.tree.structure(first), jax.tree.structure(tree)
-        if before != after:
-            refuse("", f"laid out as {before}", f"as {after}")
+        layouts: list[Any] = [jax.tree.structure(x) for x in (first, tree)]
+        if layouts[0] != layouts[1]:
+            refuse("", f"laid out as {layouts[0]}", f"as {layouts[1]}")
         return jax.tree.map_with_path(cast, tree, first)
 
     def _arrays_in(self, info: Any) -> dict[str, Any]:

@@ -64,10 +64,11 @@ def _impurities(env: Adapter, params: PyTree) -> Iterator[str]:
     def step(key: Key, state: PyTree) -> Timestep:
         return env.step(key, state, env.to_action(blank_sample(env.actions), params), params)
 
-    for name, function, args in [
+    calls: list[tuple[str, Callable[..., Any], tuple[Any, ...]]] = [
         ("reset", lambda key: env.reset(key, params), (key,)),
         ("step", step, (key, start.state)),
-    ]:
+    ]
+    for name, function, args in calls:
         # A new function each time, since JAX would remember the first trace.
         first, second = (jax.make_jaxpr(functools.partial(function))(*args) for _ in range(2))
         if _fingerprint(first) != _fingerprint(second):

@@ -70,9 +70,12 @@ class Functions(TimeLimited):
     def advance(self, key: Key, state: PyTree, action: PyTree, params: PyTree) -> Outcome:
         result = call(self.functions[1], key, state, action, params=self.as_own(params))
         form = "(obs, state, reward, terminated), which truncated and info may follow"
-        *values, last = unpacked(f"{self.name}'s step", result, form, 4, 5, 6)
-        is_info = len(values) > 3 and isinstance(last, Mapping | None)
-        return Outcome(*values)._replace(info=last) if is_info else Outcome(*values, last)
+        obs, state, reward, terminated, *rest = unpacked(
+            f"{self.name}'s step", result, form, 4, 5, 6
+        )
+        has_info = len(rest) == 2 or (rest and isinstance(rest[0], Mapping | None))
+        info = rest.pop() if has_info else None
+        return Outcome(obs, state, reward, terminated, rest[0] if rest else False, info)
 
     def action_space(self, params: PyTree) -> Any:
         return self.actions

@@ -35,6 +35,11 @@ def is_gymnax_style(source: Any) -> bool:
     return has_pair and hasattr(source, "action_space") and not isinstance(source, type)
 
 
+def is_minatar(source: Any) -> bool:
+    """Its frames are floats that are all 0 or 1, so as bools they lose nothing but bytes."""
+    return type(source).__module__.startswith("gymnax.environments.minatar")
+
+
 def has_old_ends(source: Any) -> bool:
     """Before gymnax 1.0, an environment defined `is_terminal`, and put its time limit in it."""
     return _overrides(source, "is_terminal") and not _overrides(source, "is_terminated")
@@ -186,10 +191,7 @@ class GymnaxStyle(Dynamics):
         return call(space, params=params) if callable(space) else space
 
     def _stored(self, obs: PyTree) -> PyTree:
-        """MinAtar's frames are floats that are all 0 or 1, so as bools they lose only bytes."""
-        if type(self.source).__module__.startswith("gymnax.environments.minatar"):
-            return obs != 0
-        return spaces.plain(obs)
+        return obs != 0 if is_minatar(self.source) else spaces.plain(obs)
 
 
 def _split(done: Array, info: Any) -> tuple[Array, Array]:

@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
     metrics: Arrays
     # Of a single run. If it is not 0, the rest is from shortly before and has no replay buffer.
     diverged_at: int = 0
+    fault: int = 0
 
 
 class Driver:
@@ -63,7 +64,7 @@ class Driver:
             later, status = self._chunk(run, int(before.update.min()), size)
             growth = min(_CHUNK_SECONDS / (time.perf_counter() - started), _MOST_GROWTH)
             if self.batch is None and (update := int(from_all(status.diverged_at[0]).max())):
-                return self._diverged(run, later, update)
+                return self._diverged(run, later, update)._replace(fault=int(status.fault[0]))
             run = later
             size = self._between_chunks(run, before, status, max(1, int(size * growth)))
         return Outcome(run.state, self._metrics(run))

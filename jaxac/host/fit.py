@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import jax
 
-from jaxac import checks
+from jaxac import checks, faults
 from jaxac.agents import Agent, State
 from jaxac.host import programs
 from jaxac.host.call import CHECKPOINT_SECONDS, Outputs, Plan, opened
@@ -79,7 +79,7 @@ def fit(
     state, metrics = gathered(outcome.state), jax.device_put(outcome.metrics)
     if not outcome.diverged_at:
         return state, metrics
-    error = DivergenceError(_divergence_message(agent, outcome.diverged_at))
+    error = DivergenceError(_divergence_message(agent, outcome.diverged_at, outcome.fault))
     error.state, error.metrics = state.replace(replay=gathered(new_state().replay)), metrics
     raise error
 
@@ -106,10 +106,15 @@ def _sharing_devices(agent: Agent, devices: list[Device], most: int | None = Non
     return by_process[jax.process_index()][:1]
 
 
-def _divergence_message(agent: Agent, update: int) -> str:
+def _divergence_message(agent: Agent, update: int, fault: int) -> str:
+    run = f"{type(agent).__name__} on {agent.env.name}"
+    if cause := faults.describe(fault):
+        return (
+            f"{run} stopped in update {update}: {cause}, though the actions were sound. "
+            f"{faults.ADVICE}"
+        )
     whole_episodes = "max_episode_steps" in agent.settings()
     return (
-        f"{type(agent).__name__} on {agent.env.name} met a NaN or an infinity in update {update}. "
-        "Lower the learning rates, or check that the environment's observations and rewards are "
-        f"finite{' and that each episode ends within max_episode_steps' * whole_episodes}."
+        f"{run} met a NaN or an infinity in update {update}. Lower the learning rates"
+        f"{', and check that each episode ends within max_episode_steps' * whole_episodes}."
     )

@@ -37,6 +37,7 @@ class Sweep:
         self.agent, self.settings, self.seeds = grid.agent, grid.settings, grid.seeds
         self.metrics: Metrics = jax.device_put(jax.tree.map(self._on_grid, self._metrics))
         self.diverged_at = self._on_grid(self._of_all([p.states.diverged_at for p in parts]))
+        self.fault = self._on_grid(self._of_all([p.states.fault for p in parts]))
 
     def __repr__(self) -> str:
         name = f"{type(self.agent).__name__} on {self.agent.env.name}"

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxac import checks, loop, memory
+from jaxac import checks, faults, loop, memory
 from jaxac.agents import Agent, State
 from jaxac.host import programs
 from jaxac.host.call import CHECKPOINT_SECONDS, Call, Outputs, Plan, opened
@@ -80,7 +80,7 @@ def sweep(
                 del part
 
     runs = Sweep(grid, parts)
-    _warn_of_divergence(runs.diverged_at.ravel(), grid)
+    _warn_of_divergence(runs.diverged_at.ravel(), runs.fault.ravel(), grid)
     return runs
 
 
@@ -114,7 +114,7 @@ def _batch_size(group: Group, key: Key, devices: list[Device]) -> int:
     return int(from_all(size).min())
 
 
-def _warn_of_divergence(diverged_at: np.ndarray, grid: Grid) -> None:
+def _warn_of_divergence(diverged_at: np.ndarray, fault: np.ndarray, grid: Grid) -> None:
     failed = np.flatnonzero(diverged_at)
     if not len(failed):
         return
@@ -122,6 +122,10 @@ def _warn_of_divergence(diverged_at: np.ndarray, grid: Grid) -> None:
     for run in failed[:_MOST_RUNS_NAMED].tolist():
         chosen = [f"{name}={value}" for name, value in grid.settings_of(run).items()]
         chosen.append(f"seed {run % grid.seeds}")
-        lines.append(f"  {', '.join(chosen)}: in update {diverged_at[run]}")
+        line = f"  {', '.join(chosen)}: in update {diverged_at[run]}"
+        cause = faults.describe(int(fault[run]))
+        lines.append(f"{line}, {cause}" if cause else line)
+    if fault.any():
+        lines.append(faults.ADVICE)
     lines.append("The result's diverged_at has the update for each run, or 0.")
     warnings.warn("\n".join(lines), RuntimeWarning, stacklevel=4)

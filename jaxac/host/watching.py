@@ -80,6 +80,7 @@ class Status(NamedTuple):
     steps: Any
     update: Any
     diverged_at: Any
+    fault: Any
     closed_windows: Any
     has_reached_target: Any
     latest_return: Any
@@ -119,7 +120,8 @@ def run_chunk(agent: Agent, watch: Watch, run: Run, span: Array) -> tuple[Run, A
     state = run.state
     progress = _closed_windows(agent, run), _has_reached_target(watch, run)
     latest = run.records.latest_return()
-    return run, Status(state.steps, state.update, state.diverged_at, *progress, latest).packed()
+    counts = state.steps, state.update, state.diverged_at, state.fault
+    return run, Status(*counts, *progress, latest).packed()
 
 
 def _judged(agent: Agent, watch: Watch, run: Run, window: Array) -> Run:

@@ -12,6 +12,9 @@ from PIL import Image
 
 from jaxac import checks
 from jaxac.agents import Agent, State
+from jaxac.envs.gymnax_style import is_gymnax_style
+from jaxac.envs.time_limit import Timed
+from jaxac.envs.varied import unwrapped
 from jaxac.evaluation import Episode
 from jaxac.storage.files import PathLike, output_file
 from jaxac.types import Key, PyTree
@@ -33,11 +36,12 @@ def episode_gif(
     agent.check_state(state, "params")
     key, max_steps = checks.random_key(key), checks.count("max_steps", max_steps)
     states = list(_env_states(agent, state, key, checks.flag("greedy", greedy), max_steps))
-    source, params = agent.env.source, agent.env_params
-    if hasattr(source, "render"):
-        frames = [_as_image(source.render(env_state, params)) for env_state in states]
-    else:
+    first = agent.env.draw(states[0], agent.env_params)
+    if first is None:
         frames = _drawn_by_gymnax(agent, states)
+    else:
+        others = (agent.env.draw(env_state, agent.env_params) for env_state in states[1:])
+        frames = [_as_image(first), *map(_as_image, others)]
     with output_file(path) as draft:
         frames[0].save(
             draft,
@@ -62,11 +66,16 @@ def _drawn_by_gymnax(agent: Agent, states: list[PyTree]) -> list[Image.Image]:
     from gymnasium.error import DependencyNotInstalled
     from gymnax.visualize import Visualizer
 
-    visualizer = Visualizer(agent.env.source, agent.env_params, states)
+    refusal = ValueError(f"{agent.env.name} has no render method, and gymnax cannot draw it")
+    if not is_gymnax_style(agent.env.source) or not hasattr(agent.env.source, "name"):
+        raise refusal
+    own, params = zip(*(unwrapped(agent.env, x, agent.env_params) for x in states), strict=True)
+    states = [state.inner if isinstance(state, Timed) else state for state in own]
+    visualizer = Visualizer(agent.env.source, params[0], states)
     try:
         visualizer.init()
         if not hasattr(visualizer, "im"):
-            raise ValueError(f"{agent.env.name} has no render method, and gymnax cannot draw it")
+            raise refusal
         frames = []
         for number in range(len(states)):
             visualizer.update(number)

@@ -36,9 +36,11 @@ def test_every_fault_in_play_is_listed_with_its_entry_and_step():
     env = jaxac.envs.from_functions(
         lambda key: (observe(0), 0), step, 2, observations=declared, name="Mine"
     )
-    with pytest.warns(UserWarning, match="speed.* leaves its declared space, -0.7 to inf.* step 2"):
-        with pytest.raises(ValueError, match="Mine breaks the contract") as error:
-            jaxac.check_env(env, steps=20)
+    with (
+        pytest.warns(UserWarning, match="speed.* leaves its declared space, -0.7 to inf.* step 2"),
+        pytest.raises(ValueError, match="Mine breaks the contract") as error,
+    ):
+        jaxac.check_env(env, steps=20)
     assert str(error.value).split("\n- ")[1:] == [
         "action_mask allows no action, first seen at step 8 of an episode",
         "observation['room'] from step leaves its declared space, 0 to 8, first seen at step 9 of "

@@ -43,7 +43,9 @@ def test_a_run_taken_out_of_a_sweep_trains_on():
 def test_a_nan_in_one_run_is_named_and_leaves_the_others_alone():
     agent = tiny(FAULTY)
     worlds = [{"terminate_at": n} for n in (999, 20, 999, 999)]
-    with pytest.warns(RuntimeWarning, match=r"1 of 4 runs.*\n.*: 20}, seed 0: in update 3"):
+    with pytest.warns(
+        RuntimeWarning, match=r"1 of 4 runs.*\n.*: 20}, seed 0: in update 3, the env"
+    ):
         runs = jaxac.sweep(agent, KEY, env_params=worlds, progress=False)
     assert runs.states.diverged_at.tolist() == [[0], [3], [0], [0]]
     assert_close(pick(runs.states, 0, 0), jaxac.train(agent, jax.random.split(KEY, 1)[0])[0])

@@ -4,7 +4,6 @@ A module has `names()`, `load(task)` and `adapt(source, params)`, which gives No
 It may list tasks as `REFUSED`, for `load` to say why.
 """
 
-import functools
 import importlib
 import re
 import sys
@@ -70,7 +69,6 @@ def hint(name: str) -> str:
     return f"\nOther suites' names look like 'brax/ant'; the suites are {', '.join(PACKAGES)}."
 
 
-@functools.cache
 def _module(suite: str) -> ModuleType:
     if suite not in PACKAGES:
         raise ValueError(checks.unknown("suite", suite, PACKAGES))
