@@ -101,12 +101,12 @@ class Adapter:
             )
 
         def cast(path: Any, value: Any, like: Any) -> Array:
-            value = jnp.asarray(value)
+            value = strongly_typed(value)
             fits = value.dtype == like.dtype or np.can_cast(value.dtype, like.dtype, "same_kind")
             if not fits or value.shape != like.shape:
                 kinds = (f"{x.dtype} of shape {x.shape}" for x in (like, value))
                 refuse(jax.tree_util.keystr(path), *kinds)
-            return value.astype(like.dtype)
+            return value if value.dtype == like.dtype else value.astype(like.dtype)
 
         layouts: list[Any] = [jax.tree.structure(x) for x in (first, tree)]
         if layouts[0] != layouts[1]:
