@@ -17,6 +17,7 @@ from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 # (params, observations, the samples' other data) -> each sample's loss and metrics
 Loss: TypeAlias = Callable[[PyTree, PyTree, PyTree], tuple[Array, Metrics]]
 _Carry: TypeAlias = tuple[Array, PyTree]
+_Step: TypeAlias = Callable[..., tuple[_Carry, Metrics]]
 
 
 class Schedule(NamedTuple):
@@ -49,62 +50,77 @@ def descend(
 
     Returns new parameters, the optimiser's state, and metrics averaged over the gradient steps.
     """
-    # Packed into one array, all of `data` costs a minibatch one gather.
-    _, unpack = ravel_pytree(jax.tree.map(lambda leaf: leaf[0], data))
-    packed = jax.vmap(lambda row: ravel_pytree(row)[0])(data)
-
     # As one vector, the parameters cost each operation on them one kernel.
     flat, unflatten = ravel_pytree(params)
-
-    def gradient_of(flat: Array, obs: PyTree, packed: Array) -> tuple[Array, Metrics]:
-        def mean_loss(flat: Array) -> tuple[Array, Metrics]:
-            losses, metrics = loss(unflatten(flat), obs, jax.vmap(unpack)(packed))
-            return losses.mean(), means(metrics)
-
-        return jax.grad(mean_loss, has_aux=True)(flat)
-
-    def gradient_at(flat: Array, rows: Array) -> tuple[Array, Metrics]:
-        return gradient_of(flat, _take(obs, rows), _take(packed, rows))
+    gradient_of = _minibatch_gradient(loss, unflatten, obs, data, schedule.used_rows)
 
     def step(carry: _Carry, rows: Array | None) -> tuple[_Carry, Metrics]:
         flat, opt_state = carry
-        most_rows = slices.rows_for(obs)
-        if rows is None:
-            gradient, metrics = slices.mean_over(
-                functools.partial(gradient_of, flat), [obs, packed], most_rows, schedule.used_rows
-            )
-        else:
-            gradient, metrics = slices.mean_over(
-                functools.partial(gradient_at, flat), [rows], most_rows
-            )
+        gradient, metrics = gradient_of(flat, rows)
         flat, opt_state, norm = apply_gradient(
             optimizer, flat, unflatten, opt_state, gradient, max_grad_norm, shards
         )
         return (flat, opt_state), metrics | {"gradient_norm": norm}
 
-    def step_if_used(carry: _Carry, rows: Array) -> tuple[_Carry, Metrics]:
-        # Even a zero gradient would move an optimiser with momentum.
-        assert schedule.used_rows is not None
-        is_used = rows[0] < schedule.used_rows
-        new = zeros_unless(is_used, step, carry, rows)
-        old = carry, jax.tree.map(jnp.zeros_like, new[1])
-        return jax.tree.map(functools.partial(jnp.where, is_used), new, old)
+    (flat, opt_state), metrics = _follow(schedule, step, (flat, opt_state))
+    return unflatten(flat), opt_state, metrics
+
+
+def _minibatch_gradient(
+    loss: Loss,
+    unflatten: Callable[[Array], PyTree],
+    obs: PyTree,
+    data: PyTree,
+    used_rows: Array | None,
+) -> Callable[[Array, Array | None], tuple[Array, Metrics]]:
+    """From flat parameters and rows, or None for all, to the mean loss's gradient and metrics."""
+    # Packed into one array, all of `data` costs a minibatch one gather.
+    _, unpack = ravel_pytree(jax.tree.map(lambda leaf: leaf[0], data))
+    table = obs, jax.vmap(lambda row: ravel_pytree(row)[0])(data)
+    most_rows = slices.rows_for(obs)
+
+    @functools.partial(jax.grad, has_aux=True)
+    def of_samples(flat: Array, obs: PyTree, packed: Array) -> tuple[Array, Metrics]:
+        losses, metrics = loss(unflatten(flat), obs, jax.vmap(unpack)(packed))
+        return losses.mean(), means(metrics)
+
+    def of_rows(flat: Array, rows: Array | None) -> tuple[Array, Metrics]:
+        if rows is None:
+            return slices.mean_over(
+                functools.partial(of_samples, flat), table, most_rows, used_rows
+            )
+        return slices.mean_over(
+            lambda rows: of_samples(flat, *_take(table, rows)), [rows], most_rows
+        )
+
+    return of_rows
+
+
+def _follow(schedule: Schedule, step: _Step, first: _Carry) -> tuple[_Carry, Metrics]:
+    """Takes the schedule's steps, and averages their metrics."""
+    rows, used_rows = schedule.rows, schedule.used_rows
+    steps_taken: Array | int = schedule.steps
+    if rows is not None and used_rows is not None:
+        step = functools.partial(_step_if_used, step, used_rows)
+        steps_taken = (rows[:, 0] < used_rows).sum()
+    step = jax.jit(step)  # traced once, for the shape of its metrics and for the loop
+    _, no_metrics = zeros_like_result(step, first, None if rows is None else rows[0])
+    zeros, by_name = ravel_pytree(no_metrics)
 
     def step_and_add(carry: tuple[_Carry, Array], rows: Array | None) -> tuple[PyTree, None]:
-        learned, metrics = body(carry[0], rows)
+        learned, metrics = step(carry[0], rows)
         return (learned, carry[1] + ravel_pytree(metrics)[0]), None
 
-    body: Callable[..., tuple[_Carry, Metrics]] = step
-    steps_taken: Array | int = schedule.steps
-    if schedule.rows is not None and schedule.used_rows is not None:
-        body, steps_taken = step_if_used, (schedule.rows[:, 0] < schedule.used_rows).sum()
-    first_rows = None if schedule.rows is None else schedule.rows[0]
-    body = jax.jit(body)  # traced once, for the shape of its metrics and for the loop
-    zeros, by_name = ravel_pytree(zeros_like_result(body, (flat, opt_state), first_rows)[1])
-    ((flat, opt_state), totals), _ = jax.lax.scan(
-        step_and_add, ((flat, opt_state), zeros), schedule.rows, schedule.steps
-    )
-    return unflatten(flat), opt_state, by_name(totals / steps_taken)
+    (last, totals), _ = jax.lax.scan(step_and_add, (first, zeros), rows, schedule.steps)
+    return last, by_name(totals / steps_taken)
+
+
+def _step_if_used(step: _Step, used_rows: Array, carry: _Carry, rows: Array) -> PyTree:
+    """Even a zero gradient would move an optimiser with momentum."""
+    is_used = rows[0] < used_rows
+    new = zeros_unless(is_used, step, carry, rows)
+    old = carry, jax.tree.map(jnp.zeros_like, new[1])
+    return jax.tree.map(functools.partial(jnp.where, is_used), new, old)
 
 
 def means(metrics: Metrics) -> Metrics:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import jaxac
 from jaxac import cli
 from jaxac.agents import AGENTS
 from jaxac.cli.options import COMMANDS
@@ -62,3 +63,8 @@ def test_every_flag_is_documented():
     text = (ROOT / "docs" / "command-line.md").read_text("utf-8")
     names = {name.replace("_", "-") for command in COMMANDS.values() for name in command.options}
     assert {name for name in names if not re.search(f"`--(no-)?{name}[` ]", text)} == set()
+
+
+def test_every_public_name_is_documented():
+    text = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert {name for name in jaxac.__all__ if not re.search(f"`{name}[`(]", text)} == set()

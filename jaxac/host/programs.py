@@ -1,6 +1,5 @@
 """The compiled programs of `fit` and `sweep`, and how their arrays lie on the devices."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -85,7 +84,8 @@ def start(job: Job, state: State) -> Run:
 
 def chunk(job: Job, run: Run, span: Any) -> tuple[Run, Array]:
     """`run_chunk`. It uses up the replay buffer of `run`, and leaves the rest to fall back on."""
-    return _chunk(job, run.with_replay(None), span, run.state.replay)
+    program = _wide_chunk if job.is_batch or job.agent.shards > 1 else _plain_chunk
+    return program(job, run.with_replay(None), span, run.state.replay)
 
 
 @jax.jit
@@ -108,9 +108,8 @@ def _start(job: Job, state: State) -> Run:
     )
 
 
-# All training by `fit` and `sweep` happens in this one program.
-@functools.partial(jax.jit, donate_argnames="replay")
 def _chunk(job: Job, run: Run, span: Array, replay: PyTree) -> tuple[Run, Array]:
+    """All training by `fit` and `sweep` happens in this one program."""
     run = run.with_replay(replay)
     return job.for_each_run(
         lambda agent, watch, span, run: run_chunk(agent, watch, run, span),
@@ -118,3 +117,10 @@ def _chunk(job: Job, run: Run, span: Array, replay: PyTree) -> tuple[Run, Array]
         run,
         (_run_specs(job, run.state), job.per_run),
     )
+
+
+_plain_chunk = jax.jit(_chunk, donate_argnames="replay")
+# A CPU's widest vectors are faster, but round otherwise than `train`, whose bits one device keeps.
+_wide_chunk = jax.jit(
+    _chunk, donate_argnames="replay", compiler_options={"xla_cpu_prefer_vector_width": 512}
+)

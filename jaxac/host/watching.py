@@ -150,7 +150,7 @@ def _judged(agent: Agent, watch: Watch, run: Run, window: Array) -> Run:
     # Until there is a score, the best state is the latest.
     is_kept = is_better | (is_candidate & jnp.isneginf(run.best_return))
     return run._replace(
-        best=jax.tree.map(lambda new, old: jnp.where(is_kept, new, old), state, run.best),
+        best=jax.lax.cond(is_kept, lambda: state, lambda: run.best),
         best_return=jnp.where(is_better, score, run.best_return),
     )
 
