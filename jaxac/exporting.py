@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jaxac import checks
 from jaxac.agents import Agent, State
 from jaxac.agents.networked import Networked
+from jaxac.envs import varied
 from jaxac.envs.gymnax_style import is_minatar
-from jaxac.envs.spaces import Box, as_tree
+from jaxac.envs.spaces import plain
 from jaxac.storage.files import PathLike, output_file
 from jaxac.types import Key, PyTree
 
@@ -49,10 +50,8 @@ def export_policy(
     """
     policy = policy_function(agent, state, greedy)
     batch = jax.export.symbolic_shape("batch") if checks.flag("batched", batched) else ()
-    space = agent.observer.actor_space if isinstance(agent, Networked) else agent.env.observations
-    # gymnax gives MinAtar's grids as floats, though agents store them as bools.
-    obs = as_tree(space)
-    examples = [Box(obs.shape, jnp.float32) if is_minatar(agent.env.source) else obs]
+    obs = _as_given(agent)
+    examples = [agent.observer.visible(obs) if isinstance(agent, Networked) else obs]
     examples += [] if greedy else [jax.random.PRNGKey(0)]
     examples += [] if (carry := agent.first_carry()) is None else [carry]
     arguments = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype), examples)
@@ -60,3 +59,10 @@ def export_policy(
     exported = jax.export.export(program, platforms=_PLATFORMS)(*arguments)
     with output_file(path) as draft:
         draft.write_bytes(exported.serialize())
+
+
+def _as_given(agent: Agent) -> PyTree:
+    """An observation in the environment's own dtypes. Agents hold masks and MinAtar's as bools."""
+    env, params = varied.first(agent.env, agent.env_params)
+    obs = jax.eval_shape(lambda: plain(env.dynamics.reset(jax.random.key(0), params)[0]))
+    return jax.ShapeDtypeStruct(obs.shape, jnp.float32) if is_minatar(env.source) else obs

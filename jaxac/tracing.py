@@ -1,4 +1,4 @@
-"""Functions of functions: how much one computes, and giving one the derivative of another."""
+"""Functions of functions: what one computes, and giving one the derivative of another."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +26,16 @@ def _work_in(jaxpr: core.Jaxpr) -> int:
         return turns * sum(map(_work_in, inner))
 
     return sum(map(of_step, jaxpr.eqns))
+
+
+def depends_on_first(function: Callable[..., PyTree], first: PyTree, *rest: PyTree) -> bool:
+    """Whether the result follows from `first`. `vmap` refuses to leave such a one unbatched."""
+    batched = jax.vmap(function, (0, *[None] * len(rest)), None)
+    try:
+        jax.eval_shape(batched, first[None], *rest)
+    except ValueError:
+        return True
+    return False
 
 
 def differentiated_as(

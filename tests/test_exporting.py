@@ -43,3 +43,11 @@ def test_an_exported_policy_acts_like_the_agent_in_a_process_without_jaxac(tmp_p
     jaxac.export_policy(agent, state, files[1], greedy=False, batched=True)
     with python(READER, *files, obs.tolist(), stdout=subprocess.PIPE) as reader:
         assert_close(np.array(json.load(reader.stdout)), np.stack(expected), 1e-5)
+
+
+def test_an_exported_policy_takes_a_mask_in_the_environments_own_dtype(tmp_path):
+    obs = {"x": np.float32(1), "action_mask": np.float32([0, 0, 1])}
+    env = jaxac.envs.from_functions(lambda key: (obs, 0), lambda *_: (obs, 0, 1, True), 3)
+    agent = jaxac.a2c(env, network="linear")
+    jaxac.export_policy(agent, jaxac.init(agent, KEY), tmp_path / "policy")
+    assert jax.export.deserialize(bytearray((tmp_path / "policy").read_bytes())).call(obs) == 2

@@ -66,7 +66,7 @@ class Adapter:
         return Start(self._observation(obs), state)
 
     def step(self, key: Key, state: PyTree, action: PyTree, params: PyTree) -> Timestep:
-        with _blamed(f"{self.name}'s step"):
+        with blamed(f"{self.name}'s step"):
             # A copy of the containers, since some environments change a dict in their state.
             result = self.dynamics.step(key, jax.tree.map(lambda x: x, state), action, params)
 
@@ -138,7 +138,7 @@ def scalar(name: str, value: Any, dtype: Any) -> Array:
 
 
 def _reset(dynamics: Dynamics, key: Key, params: PyTree) -> Start:
-    with _blamed(f"{dynamics.name}'s reset"):
+    with blamed(f"{dynamics.name}'s reset"):
         obs, state = dynamics.reset(key, params)
     for role, tree in (("observation", spaces.plain(obs)), ("state", state)):
         for path, leaf in jax.tree.leaves_with_path(tree):
@@ -155,7 +155,7 @@ def _is_numeric(leaf: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _blamed(function: str) -> Iterator[None]:
+def blamed(function: str) -> Iterator[None]:
     try:
         yield
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxac import checks
-from jaxac.envs import masks, observations
+from jaxac.envs import masks, observations, varied
 from jaxac.envs.adapter import Adapter
 from jaxac.envs.contract import Env, Start, Timestep
 from jaxac.envs.declared import Range
-from jaxac.envs.registry import make
 from jaxac.envs.spaces import MASK, Box, MultiDiscrete, blank_sample
 from jaxac.envs.time_limit import LIMIT
+from jaxac.tracing import depends_on_first
 from jaxac.types import Array, Key, PyTree
 
 _NUM_ENVS = 16
@@ -31,8 +31,7 @@ def check_env(env: Any, env_params: PyTree = None, *, steps: int = 2000) -> None
     It takes whatever an agent takes, and plays `steps` random legal actions in each of 16 copies.
     """
     steps = checks.count("steps", steps)
-    env = make(env, env_params)
-    params = env.params(env_params)
+    env, params = varied.first(*varied.make(env, env_params, None))
     found = [*_impurities(env, params), *_findings_in_play(env, params, steps)]
     if env.dynamics.caveat:
         found.append(_NOTE + env.dynamics.caveat)
@@ -93,15 +92,9 @@ def _fingerprint(traced: Any) -> Any:
 
 
 def _depends_on_key(function: Callable[..., Any], key: Key, *rest: PyTree) -> bool:
-    """Or on one in the state. `vmap` refuses to leave such a result unbatched."""
-    if any(checks.is_key(x) or x.dtype == np.uint32 for x in jax.tree.leaves(rest)):
-        return True
-    batched = jax.vmap(function, (0, *[None] * len(rest)), None)
-    try:
-        jax.eval_shape(batched, key[None], *rest)
-    except ValueError:
-        return True
-    return False
+    """Or on one in the state."""
+    has_own = any(checks.is_key(x) or x.dtype == np.uint32 for x in jax.tree.leaves(rest))
+    return has_own or depends_on_first(function, key, *rest)
 
 
 def _findings_in_play(env: Adapter, params: PyTree, steps: int) -> Iterator[str]:

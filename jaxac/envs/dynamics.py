@@ -40,6 +40,10 @@ class Dynamics:
     def whole_params(self, given: PyTree, current: PyTree = None) -> PyTree:
         return complete(self.default_params, given, current)
 
+    def for_user(self, params: PyTree) -> PyTree:
+        """Whole parameters, as the kind of object that the user knows them by."""
+        return params
+
     def draw(self, state: PyTree, params: PyTree) -> Any:
         """RGB bytes, a figure, or a figure and its axes. None if it cannot draw itself."""
 

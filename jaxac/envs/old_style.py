@@ -18,11 +18,10 @@ from jaxac.envs.contract import Start, Timestep
 from jaxac.envs.dynamics import Dynamics
 from jaxac.envs.gymnax_style import GymnaxStyle, has_old_ends
 from jaxac.envs.params import changed, entries, traced_entries
-from jaxac.envs.time_limit import LIMIT, Timed
+from jaxac.envs.time_limit import LIMIT, LIMITS, Timed
 from jaxac.types import Array, Key, PyTree
 
-# What published code calls the limit in its parameters, and the final observation in `info`.
-_LIMITS = LIMIT, "max_timesteps", "max_episode_steps", "max_steps", "episode_length", "time_limit"
+# What published code calls the final observation in `info`.
 _FINAL_OBSERVATIONS = "final_observation", "final_obs", "terminal_observation"
 # A trial has room for two episodes, even if the limit is passed by one.
 _TRIAL_LIMIT, _TRIAL_STEPS, _TRIAL_ENVS = 3, 8, 8
@@ -113,7 +112,7 @@ def _both_steps(
 
 def _limit_in(params: PyTree) -> tuple[str | None, Any]:
     known = entries(params) or {}
-    name = next((name for name in _LIMITS if known.get(name) is not None), None)
+    name = next((name for name in LIMITS if known.get(name) is not None), None)
     return name, known.get(name or "")
 
 

@@ -71,5 +71,8 @@ def _like(name: str, value: Any, default: Any) -> Any:
         is_float = jnp.issubdtype(default.dtype, jnp.floating)
         return jnp.asarray(value, default.dtype if is_float else None)
     if isinstance(default, int | float) and isinstance(value, str | list | tuple):
-        raise TypeError(f"{name} in env_params must be one number, not {value!r}")
+        raise TypeError(
+            f"{name} in env_params must be one number, not {value!r}; for a row for each "
+            "environment, give an array"
+        )
     return float(value) if type(default) is float and type(value) is int else value

@@ -13,6 +13,8 @@ from jaxac.envs.params import changed, complete, entries, is_traced, traced_entr
 from jaxac.types import Array, Key, PyTree
 
 LIMIT = "max_steps_in_episode"
+# What published code calls it.
+LIMITS = LIMIT, "max_timesteps", "max_episode_steps", "max_steps", "episode_length", "time_limit"
 # Stands for no limit, as a number that `env_params` can trace and change.
 UNLIMITED = 2**30
 # So much later that not even a step of many frames reaches it.
@@ -80,7 +82,8 @@ class TimeLimited(Dynamics):
                 raise ValueError(
                     f"these env_params change what is static in {self.name}; make a new one"
                 )
-            given = self._as_dict(given)
+            has_limit = self.own_limit in (entries(given) or {})
+            given = {n: x for n, x in self._as_dict(given).items() if has_limit or n != LIMIT}
         whole = complete(self._as_dict(own), given, current)
         limit = whole[LIMIT]
         if limit is None:
@@ -88,6 +91,9 @@ class TimeLimited(Dynamics):
         if not is_traced(limit) and not np.all(np.asarray(limit) >= 1):
             raise ValueError(f"{LIMIT} must be at least 1, not {limit}")
         return whole
+
+    def for_user(self, params: PyTree) -> PyTree:
+        return params if isinstance(self.own_params, Mapping | None) else self.as_own(params)
 
     def as_own(self, params: Mapping[str, Any]) -> PyTree:
         """In the form of `own_params`."""

@@ -1,17 +1,21 @@
 """Parameters that differ between parallel environments, or are drawn anew for each episode."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxac import envs
+from jaxac.envs.adapter import Adapter, blamed
 from jaxac.envs.contract import Env, Start, Timestep
 from jaxac.envs.params import complete, entries
 from jaxac.envs.spaces import Box, Simple, Space
+from jaxac.envs.time_limit import LIMITS
+from jaxac.tracing import depends_on_first
 from jaxac.types import Array, Key, PyTree
 
 # From a key and an environment's parameters to an episode's: whole ones, or a dict of changes.
@@ -28,7 +32,7 @@ class VariedState(NamedTuple):
 class Varied:
     """An `Env` over another, which sees only one episode's parameters."""
 
-    inner: Env
+    inner: Adapter
     by_row: tuple[str, ...]  # the entries of the parameters that have a leading axis of rows
     rows: int
     randomize: Randomize | None
@@ -61,7 +65,7 @@ class Varied:
         return self.inner.params(given, None if current is None else self.of_row(current, 0))
 
     def time_limit(self, params: PyTree) -> float | None:
-        if "max_steps_in_episode" in self.drawn:
+        if any(name in LIMITS for name in self.drawn):
             return None
         with jax.ensure_compile_time_eval():
             return self.inner.time_limit(self._largest(params))
@@ -71,7 +75,7 @@ class Varied:
         params = self.of_row(params, row)
         if self.randomize is not None:
             key, draw_key = jax.random.split(key)
-            params = self.inner.params(self.randomize(draw_key, params), params)
+            params = _drawn(self.randomize, self.inner, draw_key, params)
         obs, state = self.inner.reset(key, params)
         return Start(obs, VariedState(state, row, _picked(params, self.drawn)))
 
@@ -110,23 +114,27 @@ class Varied:
 
 def make(env: Any, given: PyTree, randomize: Randomize | None) -> tuple[Env, PyTree]:
     """As `envs.make`, with the parameters. An entry with one more axis than usual has rows."""
-    has_arrays = any(np.ndim(value) for value in _arrays(given).values())
-    rows = _rows_in(given, envs.make(env)) if has_arrays else {}
-    first = _first_row(given, rows)
-    inner = envs.make(env, first)
-    return _wrapped(inner, inner.params(first), rows, randomize)
+    rows = _rows_in(given, envs.make(env)) if _may_have_rows(given) else {}
+    one = _first_row(given, rows)
+    inner = envs.make(env, one)
+    return _wrapped(inner, inner.params(one), rows, randomize)
 
 
 def remake(
     env: Env, current: PyTree, given: PyTree, randomize: Randomize | None
 ) -> tuple[Env, PyTree]:
     """With other parameters, or a dict of changes to the `current` ones."""
-    inner = env.inner if isinstance(env, Varied) else env
+    inner = _adapter(env)
     rows = _rows_in(given, inner)
     params = env.params(_first_row(given, rows), current)
     if isinstance(env, Varied) and isinstance(given, Mapping):
         rows |= _picked(current, tuple(name for name in env.by_row if name not in given))
     return _wrapped(inner, params, rows, randomize)
+
+
+def first(env: Env, params: PyTree) -> tuple[Adapter, PyTree]:
+    """The environment without its variation, and the first row of its parameters."""
+    return _adapter(env), env.of_row(params, 0) if isinstance(env, Varied) else params
 
 
 def row_count(env: Env) -> int:
@@ -153,8 +161,12 @@ def unwrapped(env: Env, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
     return state, params
 
 
+def _adapter(env: Env) -> Adapter:
+    return env.inner if isinstance(env, Varied) else cast(Adapter, env)
+
+
 def _wrapped(
-    inner: Env, params: PyTree, rows: dict[str, Array], randomize: Randomize | None
+    inner: Adapter, params: PyTree, rows: dict[str, Array], randomize: Randomize | None
 ) -> tuple[Env, PyTree]:
     if not rows and randomize is None:
         return inner, params
@@ -163,20 +175,25 @@ def _wrapped(
         raise ValueError(f"env_params must have equally many rows in each entry, not {counts}")
     drawn = () if randomize is None else _changed_by(randomize, inner, params)
     env = Varied(inner, tuple(sorted(rows)), max(counts.values(), default=1), randomize, drawn)
-    with jax.ensure_compile_time_eval():
-        return env, _with(params, {name: jnp.asarray(values) for name, values in rows.items()})
+    return env, _with(params, rows)
 
 
-def _changed_by(randomize: Randomize, inner: Env, params: PyTree) -> tuple[str, ...]:
+def _drawn(randomize: Randomize, inner: Adapter, key: Key, params: PyTree) -> PyTree:
+    with blamed("randomize(key, env_params)"):
+        new = randomize(key, inner.dynamics.for_user(params))
+    if new is None:
+        raise TypeError("randomize must return env_params or a dict of changes, not None")
+    return inner.params(new, params)
+
+
+def _changed_by(randomize: Randomize, inner: Adapter, params: PyTree) -> tuple[str, ...]:
     """Only those entries need be kept for each environment."""
     changed: list[str] = []
 
     def compare(key: Key, params: PyTree) -> None:
         old = dict(entries(params) or {})
-        new = randomize(key, _with(params, old))
-        if new is None:
-            raise TypeError("randomize must return env_params or a dict of changes, not None")
-        for name, entry in (entries(inner.params(new, params)) or {}).items():
+        new = _drawn(randomize, inner, key, _with(params, old))
+        for name, entry in (entries(new) or {}).items():
             before, after = (jax.tree.map(jnp.shape, x) for x in (old[name], entry))
             if before != after:
                 raise ValueError(
@@ -186,30 +203,47 @@ def _changed_by(randomize: Randomize, inner: Env, params: PyTree) -> tuple[str, 
             if list(map(id, jax.tree.leaves(entry))) != list(map(id, jax.tree.leaves(old[name]))):
                 changed.append(name)
 
-    jax.eval_shape(compare, jax.random.key(0), params)
+    key = jax.random.key(0)
+    jax.eval_shape(compare, key, params)
     if not changed:
         raise ValueError(f"randomize changes no entry of {inner.name}'s env_params")
+    if not depends_on_first(functools.partial(_drawn, randomize, inner), key, params):
+        raise ValueError(
+            "randomize does not use its key, so every episode would get the same draw; "
+            "use jax.random, not np.random or random"
+        )
     return tuple(changed)
 
 
 def _rows_in(given: PyTree, inner: Env) -> dict[str, Array]:
-    arrays = {name: value for name, value in _arrays(given).items() if value.ndim and len(value)}
-    usual = _arrays(inner.params(None)) if arrays else {}
-    return {
-        name: value
-        for name, value in arrays.items()
-        if name in usual and value.shape[1:] == usual[name].shape
-    }
+    found, rows = _may_have_rows(given), {}
+    for name, usual in _picked(inner.params(None) if found else None, tuple(found)).items():
+        if isinstance(usual, jax.Array):
+            is_float = jnp.issubdtype(usual.dtype, jnp.floating)
+            with jax.ensure_compile_time_eval():
+                values = jnp.asarray(found[name], usual.dtype if is_float else None)
+            if values.shape[1:] == usual.shape:
+                rows[name] = values
+    return rows
+
+
+def _may_have_rows(given: PyTree) -> dict[str, Any]:
+    """Arrays and nested lists. A flat list in place of a number is more likely meant as a sweep."""
+
+    def is_array(x: Any) -> bool:
+        return isinstance(x, np.ndarray | jax.Array) and x.ndim > 0 and len(x) > 0
+
+    def is_nested(x: Any) -> bool:
+        return isinstance(x, list | tuple) and any(
+            is_array(y) or type(y) in (list, tuple) for y in x
+        )
+
+    return {name: x for name, x in (entries(given) or {}).items() if is_array(x) or is_nested(x)}
 
 
 def _first_row(given: PyTree, rows: dict[str, Array]) -> PyTree:
     with jax.ensure_compile_time_eval():
         return _with(given, {name: values[0] for name, values in rows.items()})
-
-
-def _arrays(params: PyTree) -> dict[str, Any]:
-    found = (entries(params) or {}).items()
-    return {name: value for name, value in found if isinstance(value, np.ndarray | jax.Array)}
 
 
 def _picked(params: PyTree, names: tuple[str, ...]) -> dict[str, PyTree]:

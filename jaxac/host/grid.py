@@ -95,10 +95,17 @@ class Grid:
             options = plain(values)
             if name not in chosen and len(values) > 1:
                 raise TypeError(f"say which {name}: one of {as_text(values)}")
-            value = plain(chosen.get(name, values[0]))
+            given = chosen.get(name, values[0])
+            value = plain(given)
             if value not in options:
                 raise ValueError(f"{name}={as_text(value)} was not swept, only {as_text(values)}")
-            positions.append(options.index(value))
+            alike = [i for i, option in enumerate(options) if option == value]
+            # As data, two lambdas or two closures of one function are the same.
+            if len(alike) > 1 and callable(given):
+                alike = [i for i in alike if values[i] is given]
+            if not alike:
+                raise ValueError(f"several swept values of {name} look alike; give the very object")
+            positions.append(alike[0])
         if checks.count("seed", seed, least=0) >= self.seeds:
             raise ValueError(f"seed must be below {self.seeds}, not {seed}")
         return int(np.ravel_multi_index([*positions, int(seed)], self.shape))

@@ -23,6 +23,7 @@ from jaxac.storage.description import (
     rebuild,
     require_objects,
     require_same,
+    revived_changes,
     revived_key,
 )
 from jaxac.storage.files import PathLike, RunFolderError
@@ -147,6 +148,10 @@ def _grid(stored: Description, given: Mapping[str, Any]) -> Grid:
     }
     others = {name: value for name, value in given.items() if name not in swept}
     agent = rebuild(stored | {"settings": stored["settings"] | plain(firsts)}, others | firsts)
+    if "env_params" in settings and "env_params" not in given:
+        settings["env_params"] = [
+            revived_changes(agent.env_params, changes) for changes in settings["env_params"]
+        ]
     return Grid.of(agent, settings, stored["sweep"]["seeds"])
 
 

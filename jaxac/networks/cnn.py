@@ -16,6 +16,7 @@ CHANNELS, SIDE = 16, 3
 # A larger image is halved, again and again, until its maps have no more positions than this.
 _MOST_POSITIONS = 15 * 15
 _MOST_CHANNELS = 64
+_MOST_FRAMES, _LEAST_FRAME_SIDE = 4, 16
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
@@ -23,8 +24,15 @@ def is_image(shape: tuple[int, ...]) -> bool:
     return len(shape) >= 2 and min(shape[:2]) >= SIDE
 
 
+def is_stack(shape: tuple[int, ...]) -> bool:
+    """A few colours or frames come first, and are no height."""
+    return len(shape) >= 3 and shape[0] <= _MOST_FRAMES and min(shape[1:3]) >= _LEAST_FRAME_SIDE
+
+
 def image_shapes(space: Space) -> list[tuple[int, ...]]:
+    """With any channels last."""
     shapes = [part.feature_shape for part in jax.tree.leaves(as_tree(space))]
+    shapes = [(*s[1:3], s[0] * math.prod(s[3:])) if is_stack(s) else s for s in shapes]
     return list(filter(is_image, shapes))
 
 
@@ -55,6 +63,8 @@ class CNN(nn.Module):
         rows = features.reshape(-1, features.shape[-1])
         outputs = []
         for part in jax.tree.leaves(unflatten(self.space, rows)):
+            if is_stack(part.shape[1:]):
+                part = jnp.moveaxis(part, 1, 3)
             if is_image(part.shape[1:]):
                 part = part.reshape(*part.shape[:3], math.prod(part.shape[3:]))
                 for stride, maps in layers_for(part.shape[1:]):

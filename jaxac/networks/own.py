@@ -1,14 +1,17 @@
 """A user's Flax module, linen or NNX, as a network's first stage or as its memory."""
 
+import contextlib
 import dataclasses
 import functools
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.errors import InvalidRngError
 from jax.flatten_util import ravel_pytree
 
 from jaxac.envs.spaces import Space, unflatten
@@ -25,11 +28,27 @@ def checked(name: str, module: Any) -> Any:
     if not callable(module):
         raise TypeError(f"{name} must be a name or a Flax module, not {module!r}")
     if isinstance(module, nn.Module):
+        try:
+            hash(module)
+        except TypeError:  # `jit` cannot compare arrays among its attributes, but a partial it can
+            return functools.partial(_as_given, module)
         return module
     from flax import nnx
 
-    # Compiled code would not see a later change to the original.
-    return nnx.clone(module) if isinstance(module, nnx.Module) else module
+    if isinstance(module, nnx.Module):
+        return nnx.clone(module)  # compiled code would not see a later change to the original
+    try:
+        inspect.signature(module).bind(rngs=None)
+    except TypeError as error:
+        raise TypeError(
+            f"{name} must be a Flax module, or a function that makes one from `rngs` alone, such "
+            f"as `lambda rngs: nnx.Linear(4, 32, rngs=rngs)`; but {error}"
+        ) from None
+    return module
+
+
+def _as_given(module: nn.Module, *, rngs: Any) -> nn.Module:
+    return module
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,48 +59,65 @@ class Pure:
     module: Any
 
     def init(self, key: Key, *args: PyTree) -> PyTree:
-        if isinstance(self.module, nn.Module):
-            variables = dict(self.module.init(key, *args))
+        module = self._made(key)
+        if isinstance(module, nn.Module):
+            with self._blamed(args):
+                variables = dict(module.init(key, *args))
             for collection in variables.keys() - {"params"}:
                 raise TypeError(f"{self.setting} has variables in {collection!r}; {_NO_STATE}")
             return nn.unbox(variables.get("params", {}))
         from flax import nnx
 
-        module = self._nnx(key)
         if jax.tree.leaves(nnx.state(module, (nnx.BatchStat, nnx.RngState))):
             raise TypeError(f"{self.setting} has batch statistics or random state; {_NO_STATE}")
         return nnx.to_pure_dict(nnx.state(module, nnx.Param))
 
     def apply(self, weights: PyTree, *args: PyTree) -> PyTree:
-        if isinstance(self.module, nn.Module):
-            return self.module.apply({"params": weights}, *args)
+        module = self._made(jax.random.key(0))
+        if isinstance(module, nn.Module):
+            with self._blamed(args):
+                return module.apply({"params": weights}, *args)
         from flax import nnx
 
-        graph, params, *constants = nnx.split(self._nnx(jax.random.key(0)), nnx.Param, ...)
+        graph, params, *constants = nnx.split(module, nnx.Param, ...)
         nnx.replace_by_pure_dict(params, weights)
-        return nnx.merge(graph, params, *constants)(*args)
+        with self._blamed(args):
+            return nnx.merge(graph, params, *constants)(*args)
 
     def first_carry(self) -> PyTree:
         """Of a recurrent cell, for one sequence. Flax's cells go by their own width."""
         key, shape = jax.random.key(0), (1, 1)
-        if isinstance(self.module, nn.RNNCellBase):
-            return self.module.initialize_carry(key, shape)
+        cell = self._made(key)
+        if isinstance(cell, nn.RNNCellBase):
+            return cell.initialize_carry(key, shape)
         from flax import nnx
 
-        cell = None if isinstance(self.module, nn.Module) else self._nnx(key)
         if not isinstance(cell, nnx.RNNCellBase):
             raise TypeError(f"{self.setting} must be a name or a Flax RNNCellBase")
         return cell.initialize_carry(shape, nnx.Rngs(key))
 
-    def _nnx(self, key: Key) -> Any:
+    def _made(self, key: Key) -> Any:
+        if isinstance(self.module, nn.Module):
+            return self.module
         from flax import nnx
 
         if isinstance(self.module, nnx.Module):
             return nnx.clone(self.module)
         made = self.module(rngs=nnx.Rngs(key))
-        if not isinstance(made, nnx.Module):
+        if not isinstance(made, nn.Module | nnx.Module):
             raise TypeError(f"{self.setting}(rngs=...) must give an NNX module, not {made!r}")
         return made
+
+    @contextlib.contextmanager
+    def _blamed(self, args: PyTree) -> Iterator[None]:
+        try:
+            yield
+        except InvalidRngError as error:
+            raise TypeError(f"{self.setting} draws random numbers; {_NO_STATE}") from error
+        except Exception as error:
+            shapes = ", ".join(str(jax.tree.map(jnp.shape, arg)) for arg in args)
+            error.add_note(f"This was raised in your {self.setting}, called on shapes {shapes}.")
+            raise
 
 
 def _bound(parent: nn.Module, own: Pure, *example: PyTree) -> Callable[..., PyTree]:

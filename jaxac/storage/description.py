@@ -149,6 +149,13 @@ def revived(like: PyTree, value: Any) -> PyTree:
     return np.asarray(value) if isinstance(value, list) else value
 
 
+def revived_changes(like: PyTree, value: Any) -> PyTree:
+    """As `revived`, but what a dict leaves out stays out."""
+    if not isinstance(value, dict) or (entries := _entries(like)) is None:
+        return value
+    return {name: revived(entries.get(name), entry) for name, entry in value.items()}
+
+
 def revived_key(value: Description) -> Key:
     return jax.random.wrap_key_data(jax.numpy.array(value["bits"], np.uint32), impl=value["kind"])
 

@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,6 +68,53 @@ def test_replace_adds_keeps_and_drops_rows():
     assert jaxac.ppo(PROBE, env_params={"reward": np.ones(5)}).num_envs == 15
 
 
+class Task(NamedTuple):
+    goal: np.ndarray = np.zeros(2, np.float32)
+    episode_length: int = 3
+
+
+REACH = jaxac.envs.from_functions(
+    lambda key, task: (task.goal, 0),
+    lambda key, time, action, task: (task.goal, time + 1, 0, time + 1 >= task.episode_length),
+    2,
+    params=Task(),
+    max_steps_in_episode=5,
+)
+
+
+def test_randomize_gets_the_users_own_kind_of_parameters_and_keeps_the_time_limit():
+    def draw(key, task):
+        return task._replace(goal=task.goal + jax.random.normal(key, (2,)))
+
+    agent = tiny(REACH, env_params={"max_steps_in_episode": 9}, randomize=draw)
+    assert (agent.env.drawn, agent.env.time_limit(agent.env_params)) == (("goal",), 9)
+
+
+def test_a_drawn_limit_of_any_name_leaves_the_longest_episode_unknown():
+    with pytest.raises(ValueError, match="give max_episode_steps"):
+        jaxac.reinforce(
+            REACH, randomize=lambda key, _: {"episode_length": jax.random.randint(key, (), 1, 9)}
+        )
+
+
+def test_nested_lists_are_rows_in_the_dtype_of_the_default():
+    agent = tiny(REACH, env_params={"goal": [[1, 2], [3, 4]]})
+    assert (agent.env.by_row, agent.env.observations.shape) == (("goal",), (2,))
+    assert agent.env_params["goal"].dtype == np.float32
+
+
+def test_check_env_takes_rows():
+    jaxac.check_env(PROBE, {"reward": REWARDS}, steps=6)
+
+
+def test_a_sweep_over_rows_can_be_loaded(tmp_path):
+    agent = jaxac.a2c(PROBE, network="linear", num_envs=4, total_steps=32)
+    worlds = [{"reward": REWARDS}, {"reward": -REWARDS}]
+    jaxac.sweep(agent, KEY, seeds=1, env_params=worlds, run_dir=tmp_path / "a", progress=False)
+    loaded, _ = jaxac.load_sweep(tmp_path / "a", PROBE).pick(env_params=worlds[1])
+    assert_same_bits(loaded.env_params.reward, -REWARDS)
+
+
 def test_a_run_on_two_devices_keeps_its_rows_in_a_run_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(
         jaxac.agents.on_policy.OnPolicy, "useful_shards", lambda _, found: len(found)
@@ -95,6 +144,8 @@ def test_a_run_on_two_devices_keeps_its_rows_in_a_run_folder(tmp_path, monkeypat
         ({"randomize": lambda key, params: {"rewards": 1}}, "did you mean 'reward'"),
         ({"randomize": lambda key, params: {"reward": jnp.ones(4)}}, "one episode of one env"),
         ({"randomize": lambda key, params: params}, "changes no entry"),
+        ({"randomize": lambda key, params: {"reward": np.random.rand()}}, "does not use its key"),
+        ({"env_params": {"reward": [1, 2]}}, "for each environment, give an array"),
         ({"randomize": lambda key, params: None}, "not None"),
         ({"randomize": {"reward": (0, 1)}}, "must be a function"),
     ],

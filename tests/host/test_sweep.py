@@ -4,6 +4,7 @@ import pytest
 
 import jaxac
 from jaxac.host import sweep
+from jaxac.host.grid import Grid
 from tests.probes import FAULTY, assert_close, pick, tiny
 
 KEY = jax.random.key(0)
@@ -65,3 +66,14 @@ def test_a_nan_in_one_run_is_named_and_leaves_the_others_alone():
 def test_a_bad_grid_is_named(settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jaxac.sweep(tiny(), KEY, **settings)
+
+
+def test_swept_functions_of_one_name_are_told_apart():
+    def scaled(size):
+        return lambda key, params: {"reward": size * jax.random.uniform(key)}
+
+    draws = [scaled(1), scaled(2)]
+    grid = Grid.of(tiny(), {"randomize": draws}, 1)
+    assert [grid.number(0, {"randomize": draw}) for draw in draws] == [0, 1]
+    with pytest.raises(ValueError, match="look alike"):
+        grid.number(0, {"randomize": scaled(2)})

@@ -5,7 +5,7 @@ import scipy.signal
 
 import jaxac
 from jaxac.envs.spaces import Box
-from jaxac.networks.cnn import CNN
+from jaxac.networks.cnn import CNN, image_shapes
 
 
 @pytest.mark.parametrize("shape", [(5, 4, 2), (3, 6)])
@@ -64,6 +64,18 @@ def test_a_large_image_is_halved_by_strided_convolutions():
         image = np.maximum(image, 0)
     assert image.shape == (1, 9, 8, 32)
     np.testing.assert_allclose(found, image.ravel(), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 17), (2, 16, 17, 3)])
+def test_colours_or_frames_that_come_first_are_channels(shape):
+    stack = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    image = np.moveaxis(stack, 0, 2).reshape(16, 17, -1)
+    assert image_shapes(Box(shape, np.float32)) == [image.shape]
+    found, expected = (
+        jax.jit(CNN(Box(x.shape, x.dtype)).init_with_output)(jax.random.key(0), x.ravel())[0]
+        for x in (stack, image)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,19 @@ def test_a_flax_cell_is_a_memory_that_starts_from_its_own_first_carry(cell):
     jax.eval_shape(jaxac.train, agent, KEY)
 
 
+def test_linen_modules_that_hold_different_arrays_can_follow_one_another():
+    class Scaled(nn.Module):
+        scale: np.ndarray
+
+        def __call__(self, obs):
+            return obs * self.scale
+
+    for size in (1, 2):
+        agent = tiny(network=Scaled(np.full(2, size)))
+        (encoder,) = agent.encoder(agent.env.observations)
+        assert encoder.init_with_output(KEY, jnp.ones(2))[0].tolist() == [size, size]
+
+
 class Unbatched(nn.Module):
     def __call__(self, obs):
         return obs.reshape(-1)
@@ -115,6 +128,12 @@ class Normed(nn.Module):
         ({"network": TwoHeads()}, "jaxac adds the actor's and the critic's last layers"),
         ({"network": Normed()}, "batch_stats"),
         ({"network": lambda rngs: nnx.Dropout(0.5, rngs=rngs)}, "no batch norm or dropout"),
+        ({"network": nn.Dropout(0.5, deterministic=False)}, "no batch norm or dropout"),
+        ({"network": lambda obs: obs}, "from `rngs` alone"),
+        (
+            {"memory": lambda rngs: nnx.GRUCell(5, 6, rngs=rngs)},
+            r"in your memory, called on shapes \(1, 6\), \(1, 64\)",
+        ),
         ({"memory": Linen()}, "RNNCellBase"),
     ],
 )
