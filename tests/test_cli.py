@@ -166,6 +166,12 @@ def test_the_algorithm_and_the_environment_may_follow_the_config_file(tmp_path):
             parsed("train", CONFIG, tmp_path, words)
 
 
+def test_a_list_with_an_automatic_default_is_a_list_and_none_is_no_memory():
+    flags = "--privileged speed mass --memory none gru"
+    settings = parse(f"sweep ppo CartPole-v1 {flags}".split())[1]["settings"]
+    assert (settings["privileged"], settings["memory"]) == ([["speed", "mass"]], [None, "gru"])
+
+
 def test_a_sweep_takes_lists_from_flags_or_a_file(tmp_path):
     flags = "--gamma .9 .99 --hidden 8 --hidden 4 4 --anneal --no-anneal"
     flags += " --env-params tau=1 tau=2 length=1"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxac.cli.options import Option, number
+from jaxac.cli.options import Option, is_list, number
 
 if TYPE_CHECKING:
     from jaxac.agents import Agent
@@ -51,9 +51,7 @@ def merged(
         if name not in known:
             raise ValueError(checks.unknown("key of the config file", name, known))
         if name in defaults:
-            takes_none = kind.settings()[name].metadata["parse"] is float or defaults[name] is None
-            values = _values(value, isinstance(defaults[name], tuple), is_sweep)
-            settings[name] = [None if takes_none and x in ("none", "None") else x for x in values]
+            settings[name] = _values(value, is_list(kind.settings()[name]), is_sweep)
         elif name != "env_params":
             parse: Any = declared[name].parse if name in declared else str
             check = {bool: checks.flag, number: _checked_number}.get(parse, checks.text)
@@ -63,6 +61,9 @@ def merged(
             settings[name] = value if is_sweep else value[-1:]
         elif name != "env_params":
             options[name] = value
+    for name, values in settings.items():
+        if kind.settings()[name].metadata["parse"] is float or defaults[name] is None:
+            settings[name] = [None if x in ("none", "None") else x for x in values]
 
     worlds = _values(from_file.get("env_params", {}), False, is_sweep)
     if not all(isinstance(world, dict) for world in worlds):
@@ -102,11 +103,11 @@ def _value(word: str, text: str) -> Any:
             ) from None
 
 
-def _values(value: Any, is_list: bool, is_sweep: bool) -> list[Any]:
+def _values(value: Any, takes_list: bool, is_sweep: bool) -> list[Any]:
     """In a sweep, a list has the values to try, unless it is itself the setting's value."""
     if not (is_sweep and isinstance(value, list)):
         return [value]
-    return [value] if is_list and not any(isinstance(item, list) for item in value) else value
+    return [value] if takes_list and not any(isinstance(item, list) for item in value) else value
 
 
 def _checked_number(name: str, value: Any) -> Any:

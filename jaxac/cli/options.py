@@ -1,7 +1,8 @@
 """The options of each command, apart from the agents' settings."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_origin
 
 
 class Option(NamedTuple):
@@ -21,6 +22,10 @@ def number(text: str) -> float | None:
         return None
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
+def is_list(setting: dataclasses.Field[Any]) -> bool:
+    return get_origin(setting.type) is tuple
 
 
 def path(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from jaxac.cli import config
-from jaxac.cli.options import COMMANDS, Option, number, path
+from jaxac.cli.options import COMMANDS, Option, is_list, number, path
 
 if TYPE_CHECKING:
     from jaxac.agents import Agent
@@ -124,10 +124,10 @@ def _add_settings(parser: argparse.ArgumentParser, kind: "type[Agent]", is_sweep
     defaults = kind.default_settings()
     for name, field in kind.settings().items():
         help = f"{field.metadata['help']} (default: {defaults[name]})".replace("%", "%%")
-        group.add_argument(_flag(name), help=help, **_collecting(field, defaults[name], is_sweep))
+        group.add_argument(_flag(name), help=help, **_collecting(field, is_sweep))
 
 
-def _collecting(field: dataclasses.Field[Any], default: Any, is_sweep: bool) -> dict[str, Any]:
+def _collecting(field: dataclasses.Field[Any], is_sweep: bool) -> dict[str, Any]:
     """How argparse makes a list of one setting's values."""
     parse = field.metadata["parse"]
     if parse is bool:
@@ -136,7 +136,7 @@ def _collecting(field: dataclasses.Field[Any], default: Any, is_sweep: bool) -> 
         "type": number if parse is float else parse,
         "metavar": _PLACEHOLDERS.get(parse, "NAME"),
     }
-    if isinstance(default, tuple):
+    if is_list(field):
         return item | {"action": "append", "nargs": "*"}
     return item | {"action": "extend", "nargs": "+" if is_sweep else 1}
 

@@ -29,6 +29,9 @@ from jaxac.storage.files import PathLike, RunFolderError
 from jaxac.storage.folder import RunFolder
 from jaxac.types import Key
 
+# Settings that change what networks compute, and need change none of their shapes.
+_UNSEEN_IN_SHAPES = "activation", "layer_norm", "privileged"
+
 
 @outside_any_mesh
 def load(
@@ -105,13 +108,13 @@ def _state_for(agent: Agent, folder: RunFolder) -> State:
         raise RunFolderError(
             f"{folder.path} holds a sweep; start from one state, jaxac.load(..., run=N)[1]"
         )
-    # The one setting that changes what networks compute, and none of their shapes.
-    activation = stored["settings"].get("activation")
-    has_hidden_layers = stored["settings"].get("network") not in ("linear", "tabular")
-    if has_hidden_layers and activation != getattr(agent, "activation", None):
-        raise RunFolderError(
-            f"the networks in {folder.path} have activation={activation!r}; use the same"
-        )
+    theirs = stored["settings"]
+    has_hidden_layers = theirs.get("network") not in ("linear", "tabular")
+    for name in _UNSEEN_IN_SHAPES if has_hidden_layers else ():
+        if name in theirs and theirs[name] != plain(getattr(agent, name, None)):
+            raise RunFolderError(
+                f"the networks in {folder.path} have {name}={theirs[name]!r}; use the same"
+            )
     key = _key(stored)
     like = saved.shapes(agent, key).replace(opt_state=None, envs=None, replay=None)
     return saved.restored_state(

@@ -26,7 +26,7 @@ from jaxac.storage.checkpoints import Checkpoints
 from tests.fixtures.save_runs import behaviour
 from tests.host import small
 from tests.host.small import ON_POLICY, REPLAY, contents, fit, python
-from tests.probes import FAULTY, assert_close, assert_same_bits, pick
+from tests.probes import FAULTY, PROBE, assert_close, assert_same_bits, pick
 
 CPUS = jax.devices("cpu")
 FIXTURES = sorted((small.ROOT / "tests" / "fixtures").glob("format-*"))
@@ -308,6 +308,8 @@ def test_a_new_run_starts_from_saved_networks_and_statistics(tmp_path):
     assert_refused(tmp_path, "start_from is weights", lambda: fit(tmp_path / "b", frozen))
     with pytest.raises(ValueError, match="activation='tanh'; use the same"):
         fit(agent=REPLAY, start_from=FIXTURES[0] / "ppo")
+    with pytest.raises(ValueError, match="layer_norm=False; use the same"):
+        fit(agent=jaxac.ppo(PROBE, layer_norm=True), start_from=FIXTURES[0] / "ppo")
     with pytest.raises(ValueError, match="does not fit this agent"):
         fit(agent=REPLAY, start_from=tmp_path / "a")
 
