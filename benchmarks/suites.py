@@ -20,7 +20,7 @@ class Task(NamedTuple):
 
 TASKS = {
     "brax": Task("inverted_pendulum", 200_000, {}),
-    "craftax": Task("Craftax-Classic-Symbolic-v1", 300_000, {}),
+    "craftax": Task("Craftax-Classic-Symbolic-v1", 100_000, {}),
     "jumanji": Task("Snake-v1", 500_000, {"env_params": {"max_steps_in_episode": 500}}),
     "navix": Task("Navix-Empty-5x5-v0", 100_000, {}),
     "pgx": Task("2048", 500_000, {}),
