@@ -25,6 +25,8 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples_run(page, tmp_path):
+    if page.name == "suites.md":
+        pytest.importorskip("jumanji")
     with python("\n".join(blocks(page, "python")), cwd=tmp_path) as process:
         assert process.wait() == 0
 
