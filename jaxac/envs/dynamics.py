@@ -64,10 +64,3 @@ def unpacked(name: str, result: Any, form: str, *lengths: int) -> tuple[Any, ...
         return tuple(result)
     found = f"{len(result)} values" if isinstance(result, tuple | list) else "one value"
     raise TypeError(f"{name} must return {form}, not {found}")
-
-
-def altered(thing: Any, **attributes: Any) -> Any:
-    """A shallow copy. `copy.copy` never returns from a wrapper that forwards its attributes."""
-    duplicate = object.__new__(type(thing))
-    vars(duplicate).update(vars(thing) | attributes)
-    return duplicate

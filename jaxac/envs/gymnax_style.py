@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jaxac.envs import spaces, time_limit
 from jaxac.envs.adapter import Adapter, scalar
 from jaxac.envs.contract import Start, Timestep
-from jaxac.envs.dynamics import Dynamics, altered, call, unpacked
+from jaxac.envs.dynamics import Dynamics, call, unpacked
 from jaxac.envs.params import entries, is_traced
 from jaxac.envs.time_limit import LIMIT
+from jaxac.envs.wrappers import rebuilt
 from jaxac.types import Array, Key, PyTree
 
 # These have time in their observation, and report their natural end as a truncation.
@@ -61,9 +62,10 @@ class GymnaxStyle(Dynamics):
             raise TypeError(
                 f"{type(source).__name__}.step_env is never called; a wrapper must override step"
             )
-        # gymnax's `discount` now calls `is_terminated`, which an older subclass lacks.
-        needs_alias = has_old_ends(source) and _inherits(source, "is_terminated")
-        self._env = altered(source, is_terminated=source.is_terminal) if needs_alias else source
+        self._env = source
+        if has_old_ends(source) and hasattr(source, "is_terminated"):
+            # gymnax's `discount` now calls `is_terminated`, which an older subclass lacks.
+            self._env = rebuilt(source, "_env", is_terminated=source.is_terminal)
 
     def reset(self, key: Key, params: PyTree) -> tuple[PyTree, PyTree]:
         method = "reset" if self.has_own_step else "reset_env"

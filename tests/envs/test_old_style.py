@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from flax import struct
 from gymnax.environments import spaces
+from gymnax.wrappers import LogWrapper
 from gymnax.wrappers.compat import LegacyStepAPIWrapper
 from gymnax.wrappers.purerl import GymnaxWrapper
 
@@ -137,6 +138,7 @@ def episodes(source, scale=1):
         Resetting(Plain()),
         Stale(Plain()),
         OldSubclass(),
+        LogWrapper(OldSubclass()),
         StaticLimit(),
         Doubling(LegacyStepAPIWrapper(NewStyle())),
         Marked(["discount"]),

@@ -6,15 +6,15 @@ It may list tasks as `REFUSED`, for `load` to say why.
 
 import importlib
 import re
-import sys
 from types import ModuleType
 from typing import Any
 
 from jaxac import checks
 from jaxac.envs.dynamics import Dynamics
+from jaxac.envs.wrappers import layers
 from jaxac.types import PyTree
 
-# The package of each suite. Playground's wrappers are brax's, so it is asked first.
+# The package of each suite. Playground's tasks may be in brax's wrappers, so it comes first.
 PACKAGES = {
     "playground": "mujoco_playground",
     "brax": "brax",
@@ -51,14 +51,12 @@ def is_loaded(name: str) -> bool:
 
 def adapt(source: Any, params: PyTree) -> Dynamics | None:
     """For a suite's own object. Whoever has one has imported the suite."""
-    objects = source if isinstance(source, tuple) else (source,)
-    homes = {kind.__module__.partition(".")[0] for x in objects for kind in type(x).__mro__}
-    for suite, package in PACKAGES.items():
-        if package in homes or (package == "mujoco_playground" and "brax" in homes):
-            found = package in sys.modules and _module(suite).adapt(source, params)
-            if found:
-                return found
-    return None
+    env = source[0] if isinstance(source, tuple) and source else source
+    homes = {
+        kind.__module__.partition(".")[0] for x in layers(env, "env") for kind in type(x).__mro__
+    }
+    suite = next((suite for suite, package in PACKAGES.items() if package in homes), None)
+    return None if suite is None else _module(suite).adapt(source, params)
 
 
 def hint(name: str) -> str:

@@ -9,8 +9,9 @@ from brax import envs
 from brax.envs.wrappers import training
 
 from jaxac.envs.declared import Range
-from jaxac.envs.suites.base import Suite, layers, without
+from jaxac.envs.suites.base import Suite
 from jaxac.envs.time_limit import Outcome
+from jaxac.envs.wrappers import layers, rebuilt
 from jaxac.types import Array, Key, PyTree
 
 TRAINING_WRAPPERS = (
@@ -50,7 +51,7 @@ class Brax(Suite):
                 raise TypeError(f"jaxac makes its own batches; pass what {self.name} wraps")
             if isinstance(layer, training.EpisodeWrapper):
                 length, repeat = layer.episode_length, layer.action_repeat
-        self.env, self.repeat = without(wrappers, source, "env"), repeat
+        self.env, self.repeat = rebuilt(source, "env", without=wrappers), repeat
         self.default_limit = -(-length // repeat)
 
     def begin(self, key: Key, params: PyTree) -> tuple[PyTree, PyTree]:

@@ -11,8 +11,9 @@ from jumanji import specs, wrappers
 
 from jaxac.envs import declared, spaces
 from jaxac.envs.spaces import MASK
-from jaxac.envs.suites.base import Suite, layers, without
+from jaxac.envs.suites.base import Suite
 from jaxac.envs.time_limit import LIMIT, Outcome, with_and_without
+from jaxac.envs.wrappers import layers, rebuilt
 from jaxac.types import Array, Key, PyTree
 
 _TRAINING_WRAPPERS = wrappers.AutoResetWrapper, wrappers.VmapAutoResetWrapper, wrappers.VmapWrapper
@@ -37,7 +38,7 @@ class Jumanji(Suite):
         super().__init__(source)
         task = layers(source, "_env")[-1]
         self.name, self.default_limit = type(task).__name__, getattr(task, "time_limit", None)
-        self.env = without(_TRAINING_WRAPPERS, source, "_env")
+        self.env = rebuilt(source, "_env", without=_TRAINING_WRAPPERS)
         self.actions = declared.read(source.action_spec, f"{self.name}'s action_spec")
         # The sizes of an action's parts, if the mask has one entry for each combination of them.
         self.joint: tuple[int, ...] | None = None
@@ -62,7 +63,7 @@ class Jumanji(Suite):
             action = jnp.stack(jnp.unravel_index(action, self.joint))
 
         def step(limit: Array) -> PyTree:
-            return without((), self.env, "_env", time_limit=limit).step(state, action)
+            return rebuilt(self.env, "_env", time_limit=limit).step(state, action)
 
         (state, timestep), (_, unlimited) = with_and_without(step, params[LIMIT])
         terminated = unlimited.last() & jnp.all(unlimited.discount == 0)

@@ -4,8 +4,9 @@ from typing import Any
 
 from mujoco_playground import MjxEnv, registry, wrapper
 
-from jaxac.envs.suites.base import Suite, layers
+from jaxac.envs.suites.base import Suite
 from jaxac.envs.suites.brax import TRAINING_WRAPPERS, Brax
+from jaxac.envs.wrappers import layers
 from jaxac.types import PyTree
 
 
@@ -22,7 +23,9 @@ def load(task: str) -> Suite:
 
 
 def adapt(source: Any, params: PyTree) -> Suite | None:
-    return _adapted(source) if isinstance(layers(source, "env")[-1], MjxEnv) else None
+    """A class of the user's that merely holds one of its environments is a stranger."""
+    is_own = isinstance(source, (MjxEnv, *TRAINING_WRAPPERS))
+    return _adapted(source) if is_own else None
 
 
 def _adapted(source: Any) -> Suite:

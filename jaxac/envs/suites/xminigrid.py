@@ -9,8 +9,9 @@ from xminigrid.core.constants import NUM_COLORS, NUM_LAYERS, NUM_TILES
 from xminigrid.environment import Environment, EnvParams
 
 from jaxac.envs import declared
-from jaxac.envs.suites.base import Suite, layers, without
+from jaxac.envs.suites.base import Suite
 from jaxac.envs.time_limit import Outcome
+from jaxac.envs.wrappers import layers, rebuilt
 from jaxac.types import Array, Key, PyTree
 
 _TRAINING_WRAPPERS = wrappers.GymAutoResetWrapper, wrappers.DmEnvAutoResetWrapper
@@ -26,7 +27,7 @@ def load(task: str) -> Suite:
 
 def adapt(source: Any, params: PyTree) -> Suite | None:
     """`source` may be the pair that `xminigrid.make` returns."""
-    env, own = source if isinstance(source, tuple) else (source, None)
+    env, own = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
     if not isinstance(env, Environment):
         return None
     return XMiniGrid(env, params if isinstance(params, EnvParams) else own or env.default_params())
@@ -38,7 +39,7 @@ class XMiniGrid(Suite):
     def __init__(self, source: Any, params: Any) -> None:
         super().__init__(source)
         self.name = type(layers(source, "_env")[-1]).__name__
-        self.env = without(_TRAINING_WRAPPERS, source, "_env")
+        self.env = rebuilt(source, "_env", without=_TRAINING_WRAPPERS)
         self.own_params, self.variant = params, self.static_entries(params)
 
     def begin(self, key: Key, params: PyTree) -> tuple[PyTree, PyTree]:
