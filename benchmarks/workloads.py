@@ -102,7 +102,7 @@ ON_POLICY = {
 OTHER = {
     "cnn": replace(_BREAKOUT, updates=24, network="cnn"),
     **{memory: replace(_GRU, memory=memory) for memory in ("gru", "lstm", "mingru")},
-    "craftax": PPO("craftax/Craftax-Classic-Symbolic-v1", 256, 32, 4, 8, 8, 1e-3),
+    "craftax": PPO("craftax/Craftax-Classic-Symbolic-v1", 256, 32, 4, 8, 6, 1e-3),
 }
 GPU = {
     "gpu-small": replace(_SEEDS, updates=200, seeds=1),
