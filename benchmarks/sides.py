@@ -61,6 +61,16 @@ SIDES = {
 
 
 def rejax_algorithm(work: Workload) -> Any:
+    return work.rejax_algorithm(
+        **rejax_env(work.env),
+        total_timesteps=work.steps_per_seed,
+        eval_freq=work.steps_per_seed,
+        skip_initial_evaluation=True,
+    )
+
+
+def rejax_env(name: str) -> dict[str, Any]:
+    """The keywords that give a gymnax environment to rejax."""
     import gymnax
     from gymnax.wrappers import FlattenObservationWrapper
     from gymnax.wrappers.compat import LegacyStepAPIWrapper
@@ -70,16 +80,10 @@ def rejax_algorithm(work: Workload) -> Any:
         def __deepcopy__(self, memo: Any) -> "FiveValueEnv":
             return self
 
-    env, env_params = gymnax.make(work.env)
+    env, env_params = gymnax.make(name)
     if len(env.observation_space(env_params).shape) > 1:
         env = FlattenObservationWrapper(env)
-    return work.rejax_algorithm(
-        env=FiveValueEnv(env),
-        env_params=env_params,
-        total_timesteps=work.steps_per_seed,
-        eval_freq=work.steps_per_seed,
-        skip_initial_evaluation=True,
-    )
+    return {"env": FiveValueEnv(env), "env_params": env_params}
 
 
 def seed_keys(work: Workload) -> jax.Array:
