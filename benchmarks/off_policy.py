@@ -20,6 +20,7 @@ import jax
 
 _BOTH = {"gamma": 0.95, "learning_rate": 2e-3, "max_grad_norm": math.inf}
 _JAXAC = {
+    "tuned": False,
     "hidden": (64, 64),
     "activation": "relu",
     "anneal": False,
@@ -196,7 +197,10 @@ def main() -> None:
     print(f"| Agent | Environment | Seeds | µs at {sizes[0]:,} | µs at {sizes[1]:,} | Ratio |")
     print("|---|---|---|---|---|---|")
     for (name, env), seeds in itertools.product(_BUFFER_CASES, (1, 4)):
-        timers = [_microseconds(getattr(jaxac, name)(env, buffer_size=n), seeds) for n in sizes]
+        timers = [
+            _microseconds(getattr(jaxac, name)(env, tuned=False, buffer_size=n), seeds)
+            for n in sizes
+        ]
         in_turns = [[next(timer) for timer in timers] for _ in range(arguments.repeats)]
         small, large = map(statistics.median, zip(*in_turns, strict=True))
         # Within a turn, both timings met the same load on the machine.

@@ -71,7 +71,7 @@ def main() -> None:
 
     shape = {"num_envs": options.num_envs} if options.num_envs else {}
     steps = int(options.total_steps) * (options.times or 1)
-    agent = AGENTS[options.agent].create(options.env, total_steps=steps, **shape)
+    agent = AGENTS[options.agent].create(options.env, tuned=False, total_steps=steps, **shape)
     if options.times:
         seconds(agent, options.checkpoint_seconds)
         print(f"peak MB over {steps:,} steps: {json.dumps(peak_megabytes())}")

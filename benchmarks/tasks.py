@@ -51,7 +51,7 @@ def main() -> None:
 
 
 def measure(task: Task, repeats: int) -> list[str]:
-    agent = jaxac.ppo(task.env, **task.settings)
+    agent = jaxac.ppo(task.env, tuned=False, **task.settings)
 
     def train(seed: int) -> jaxac.State:
         if task.seeds == 1:

@@ -1,4 +1,4 @@
-"""Times jaxac and rejax, each with its own tuned settings, until a policy first reaches a return."""
+"""Times jaxac and rejax, each with its own tuned settings, until they first reach a return."""
 
 import argparse
 import importlib.metadata

@@ -46,6 +46,7 @@ class PPO:
 
         return jaxac.ppo(
             self.env,
+            tuned=False,
             network=self.network,
             memory=self.memory,
             hidden=HIDDEN,

@@ -12,10 +12,13 @@ from jaxac.types import PyTree, Scalar
 
 Optimizer: TypeAlias = str | Callable[[Scalar], optax.GradientTransformation]
 
+# Without `eps_root`, a gradient through Adam is NaN.
+_EPSILONS = {"eps": 1e-5, "eps_root": 1e-16}
+
 # All of these treat each parameter alone, so they can run on one flat vector.
 NAMED = {
-    # Without `eps_root`, a gradient through Adam is NaN.
-    "adam": functools.partial(optax.adam, eps=1e-5, eps_root=1e-16),
+    "adam": functools.partial(optax.adam, **_EPSILONS),
+    "adamw": functools.partial(optax.adamw, **_EPSILONS, weight_decay=0.1),
     "rmsprop": optax.rmsprop,
     "sgd": optax.sgd,
 }

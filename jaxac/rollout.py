@@ -15,7 +15,7 @@ from jaxac.envs.spaces import Box
 from jaxac.gpu import packing, point_updates
 from jaxac.parallel import anywhere, varying_like, where
 from jaxac.starts import Supply
-from jaxac.types import Array, Key, Metrics, PyTree
+from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
 # From a batch of raw observations and its carries, to actions and the next carries.
 Policy: TypeAlias = Callable[[PyTree, PyTree], tuple[Distribution, PyTree]]
@@ -29,6 +29,7 @@ class Envs(NamedTuple):
     episode_return: Array
     episode_length: Array
     carry: PyTree = None  # the policy's memory, which is zero at an episode's start
+    noise: Array | None = None  # the last step's, if the next may repeat it
 
 
 class Rollout(NamedTuple):
@@ -85,6 +86,26 @@ def draw(env: Env, key: Key, identities: Array, length: int) -> tuple[Key, tuple
     return jax.vmap(one, out_axes=(0, 1))(identities)
 
 
+def repeated(noise: Array, envs: Envs, key: Key, chance: Scalar) -> Array:
+    """Each step keeps the noise of the one before with that chance, or else takes its own.
+
+    So every step's noise has the usual distribution, and steps k apart correlate as chance^k.
+    """
+
+    def coins(identity: Array) -> Array:
+        # The first three keys of the environment are those of `draw`.
+        coin_key = jax.random.split(jax.random.fold_in(key, identity), 4)[3]
+        return jax.random.uniform(coin_key, (len(noise), 1)) < chance
+
+    def keep_or_take(last: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        keeps, own = inputs
+        return (jnp.where(keeps, last, own),) * 2
+
+    assert envs.noise is not None
+    keeps = jax.vmap(coins, out_axes=1)(envs.identity)
+    return jax.lax.scan(keep_or_take, varying_like(envs.noise, keeps), (keeps, noise))[1]
+
+
 def step(
     env: Env, params: PyTree, policy: Policy, now: Start, carry: PyTree, noise: Array, keys: Key
 ) -> tuple[Rollout, Timestep]:
@@ -107,9 +128,13 @@ def collect(
     key: Key,
     length: int,
     info_metrics: tuple[str, ...] = (),
+    repeat: Scalar | None = None,
 ) -> tuple[Envs, Rollout, Episodes]:
-    """`length` steps of every environment."""
-    reset_keys, randomness = draw(env, key, envs.identity, length)
+    """`length` steps of every environment. `repeat` is the chance that one keeps its noise."""
+    reset_keys, (noise, step_keys) = draw(env, key, envs.identity, length)
+    if repeat is not None:
+        noise = repeated(noise, envs, key, repeat)
+        envs = envs._replace(noise=noise[-1])
     tickets = starts.Tickets.first(reset_keys, envs.identity)
 
     def advance(supply: Supply, before: tuple[Envs, PyTree], randomness: PyTree) -> PyTree:
@@ -129,7 +154,7 @@ def collect(
         return varying_like(after), (transition, so_far | entries(result, info_metrics))
 
     def run(scan: Callable[..., PyTree], supply: Supply) -> tuple[Envs, Rollout, Episodes]:
-        first = envs, supply.stock
+        first, randomness = (envs, supply.stock), (noise, step_keys)
         (last, _), (rollout, so_far) = scan(functools.partial(advance, supply), first, randomness)
         ended = rollout.done.sum(dtype=jnp.float32)
         totals = totals_at_ends(rollout, so_far)

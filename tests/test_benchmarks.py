@@ -1,8 +1,13 @@
+import math
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from benchmarks import tasks
+import jax
+import pytest
+
+from benchmarks import racers, scores, tasks, time_to_score
 
 
 def table(command):
@@ -35,6 +40,35 @@ def test_a_task_is_timed_and_scored():
     assert float(returns) > 0.8
 
 
-def test_the_scores_benchmark_reports_a_return():
-    (row,) = table("benchmarks.scores --agents a2c --envs Catch-bsuite --seeds 1")
-    assert row[2] == "1"
+def test_the_scores_benchmark_reports_a_return_beside_its_target():
+    (row,) = table("benchmarks.scores --envs Catch-bsuite --seeds 2")
+    assert row[-2:] == ["0.99", "reached |"]
+
+
+@pytest.mark.parametrize(("sampled", "greedy"), [(0.9, 1), (1, 0.9), (math.nan, 1)])
+def test_a_score_under_the_target_is_a_miss(sampled, greedy):
+    runs = [scores.Run(sampled, greedy, steps=1, cpu_seconds=1)]
+    assert scores.verdict(scores.TASKS["Catch-bsuite"], runs)[-1] == "**miss**"
+
+
+def test_the_random_policy_drops_most_balls():
+    assert scores.random_return("Catch-bsuite") == pytest.approx(-0.6, abs=0.1)
+
+
+@pytest.mark.parametrize(("goal", "steps", "reached"), [(3, 30, True), (6, 50, False)])
+def test_a_race_ends_at_the_goal_and_leaves_out_evaluation(goal, steps, reached):
+    def slow_evaluation(state, key):
+        time.sleep(0.1)
+        return state
+
+    racer = racers.Racer(lambda key: 0, lambda n: n + 1, slow_evaluation, steps_in_leg=10, legs=5)
+    finish = time_to_score.run_to(goal, racer, jax.random.key(0))
+    assert (finish.steps, finish.reached) == (steps, reached)
+    assert finish.seconds < 0.1
+
+
+@pytest.mark.parametrize("side", racers.RACERS)
+def test_each_side_of_a_race_can_be_traced(side):
+    racer = racers.RACERS[side]("CartPole-v1", racers.RACES["CartPole-v1"])
+    run = jax.jit(lambda key: racer.mean_return(racer.leg(racer.start(key)), key))
+    assert run.eval_shape(jax.random.key(0)).shape == ()

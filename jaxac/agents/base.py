@@ -10,6 +10,7 @@ from flax import struct
 
 from jaxac import checks, envs, rollout
 from jaxac.agents.settings import checked, static, traced
+from jaxac.agents.tuned import tuned_defaults
 from jaxac.envs import varied
 from jaxac.envs.spaces import blank_sample
 from jaxac.step_count import BASE, StepCount
@@ -139,7 +140,12 @@ class Agent(struct.PyTreeNode):
         if (rows := varied.row_count(adapter)) > 1:
             usual = cls.default_settings()["num_envs"]
             given = {"num_envs": max(usual // rows, 1) * rows} | given
-        settings = {**cls.default_settings(), **cls.fixed, **given}
+        settings = {
+            **cls.default_settings(),
+            **tuned_defaults(cls, env, given),
+            **cls.fixed,
+            **given,
+        }
         settings |= cls.adapt_defaults(adapter, env_params, settings, given)
         fields = cls.__dataclass_fields__
         agent = cls(
@@ -154,6 +160,8 @@ class Agent(struct.PyTreeNode):
     def _replace(self, **changes: Any) -> Self:
         """A copy with other settings, checked as in `create`. A dict changes some `env_params`."""
         settings = self._checked({name: x for name, x in changes.items() if name != "env_params"})
+        if settings.get("tuned", self.tuned) != self.tuned:
+            raise ValueError("tuned picks the defaults as an agent is made; make a new agent")
         if "env_params" in changes or "randomize" in changes:
             settings["env"], settings["env_params"] = varied.remake(
                 self.env,

@@ -47,7 +47,7 @@ class Learner(Networked):
     """A subclass adds `initial_params`, `policy` and `critic` to what an `Agent` must define."""
 
     optimizer: optimizers.Optimizer = static(
-        "adam", optimizers.check, "adam, rmsprop, sgd, or a function of the rate", parse=str
+        "adam", optimizers.check, "adam, adamw, rmsprop, sgd, or a function of the rate", parse=str
     )
     critic_learning_rate: Array | None = traced(
         None, checks.optional(checks.non_negative), "the critic's rate; None is learning_rate"
@@ -191,10 +191,22 @@ class Learner(Networked):
         return self.policy(state.params, features)
 
     def roll_out(
-        self, state: State, policy: rollout.Policy, key: Key, length: int
+        self,
+        state: State,
+        policy: rollout.Policy,
+        key: Key,
+        length: int,
+        repeat: Scalar | None = None,
     ) -> tuple[State, rollout.Rollout, rollout.Episodes]:
         running, batch, episodes = rollout.collect(
-            self.env, self.env_params, policy, state.envs.episodes, key, length, self.info_metrics
+            self.env,
+            self.env_params,
+            policy,
+            state.envs.episodes,
+            key,
+            length,
+            self.info_metrics,
+            repeat,
         )
         return state.replace(envs=state.envs._replace(episodes=running)), batch, episodes
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxac import checks
 from jaxac.agents.base import Agent
 from jaxac.agents.settings import AUTO, static
+from jaxac.agents.tuned import entry
 from jaxac.envs import Env
 from jaxac.envs.spaces import Discrete, Space
 from jaxac.features import Observer, entries
@@ -70,8 +71,10 @@ class Networked(Agent):
     def check(self) -> None:
         super().check()
         self.observer.check()
+        general, tuned = self.default_settings(), entry(type(self), self.env.name)
         for name in ("hidden", "activation", "layer_norm", "precision"):
-            if not self.has_hidden_layers and getattr(self, name) != self.default_settings()[name]:
+            is_default = getattr(self, name) in (general[name], tuned.get(name))
+            if not self.has_hidden_layers and not is_default:
                 raise ValueError(f"{name} is not used with network={self.network!r}")
         space = self.env.observations
         if self.network == "cnn" and not cnn.image_shapes(space):

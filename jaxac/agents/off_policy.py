@@ -45,6 +45,9 @@ class OffPolicy(Learner):
     )
     n_steps: int = static(1, checks.count, "rewards in a target before it bootstraps", parse=float)
     tau: Array = traced(0.01, checks.fraction, "how far target networks move at a time")
+    noise_correlation: Array | None = traced(
+        None, checks.optional(checks.fraction), "chance that a step repeats the last one's noise"
+    )
     min_time_limit: int = static(
         AUTO, checks.count, "shortest time limit at which the buffer can fill", parse=float
     )
@@ -63,6 +66,11 @@ class OffPolicy(Learner):
 
     def init(self, key: Key) -> State:
         state = super().init(key)
+        if self.noise_correlation is not None:
+            noise_key = jax.random.split(key, 4)[3]  # the first three are taken
+            noise = rollout.action_noise(self.env, noise_key, (self.num_envs,))
+            episodes = state.envs.episodes._replace(noise=noise)
+            state = state.replace(envs=state.envs._replace(episodes=episodes))
         targets = {name: state.params[name] for name in self.with_targets}
         return state.replace(targets=targets, replay=self._empty_replay())
 
@@ -86,7 +94,9 @@ class OffPolicy(Learner):
             policy, _ = self.behaviour(state)(obs, carry)
             return UniformIf(self.is_warming_up(state), policy, self.observer.legal(obs)), None
 
-        state, batch, episodes = self.roll_out(state, behaviour, key, self.rollout_length)
+        state, batch, episodes = self.roll_out(
+            state, behaviour, key, self.rollout_length, self.noise_correlation
+        )
         if isinstance(self.env.actions, Box):
             batch = batch._replace(action=jnp.clip(batch.action, -1, 1))
         return state, batch, episodes

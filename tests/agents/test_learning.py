@@ -1,4 +1,4 @@
-"""Default settings learn. Scores are medians of five seeds."""
+"""The general settings learn. Scores are medians of five seeds."""
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ def median_return(agent, greedy=False):
     ],
 )
 def test_defaults_solve_classic_control(make, env, least):
-    assert median_return(make(env)) >= least
+    assert median_return(make(env, tuned=False)) >= least
 
 
 @pytest.mark.parametrize("make", [jaxac.ppo, jaxac.a2c])

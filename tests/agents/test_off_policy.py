@@ -293,6 +293,24 @@ def test_the_warm_up_acts_uniformly_and_the_buffer_gets_what_the_environment_did
     assert (noisy.min(), noisy.max()) == (-1, 1)
 
 
+def test_correlated_noise_lasts_across_updates_and_is_independent_otherwise():
+    agent = jaxac.sac(
+        AIM, num_envs=4000, rollout_length=2, warmup_steps=16_000, noise_correlation=0.8
+    )
+
+    def collect(state, key):
+        state, batch, _ = agent.collect(state, key)
+        return state, batch.action
+
+    # During the warm-up, an action is its noise made uniform.
+    _, actions = jax.lax.scan(collect, jaxac.init(agent, KEY), jax.random.split(KEY, 2))
+    pairs = np.reshape(actions, (4, 2000, 4))  # time, and two environments' two dimensions
+    in_time = 0.8 ** np.abs(np.arange(4) - np.arange(4)[:, None])
+    correlations = np.corrcoef(pairs.swapaxes(1, 2).reshape(16, 2000))
+    np.testing.assert_allclose(correlations, np.kron(in_time, np.eye(4)), atol=0.08)
+    assert pairs.std((1, 2)) == pytest.approx([3**-0.5] * 4, abs=0.02)
+
+
 @pytest.mark.parametrize(("update", "chance"), [(0, 1), (25, 0.6), (50, 0.2), (99, 0.2)])
 def test_the_chance_of_a_random_action_falls_in_a_straight_line(update, chance):
     agent = small_dqn(total_steps=800, epsilon=0.2, exploration_fraction=0.5)

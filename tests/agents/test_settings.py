@@ -89,7 +89,7 @@ def test_a_dict_of_env_params_changes_the_current_ones():
     ],
 )
 def test_defaults_adapt_to_the_users_settings(given, expected):
-    agent = jaxac.ppo("CartPole-v1", **given)
+    agent = jaxac.ppo("CartPole-v1", tuned=False, **given)
     assert (agent.num_envs, agent.rollout_length, agent.minibatches) == expected
 
 

@@ -15,7 +15,13 @@ _SHAPE = {"num_envs": 4, "rollout_length": 8, "network": "linear", "max_records"
 # 60 updates, in 20 windows.
 ON_POLICY = jaxac.a2c("CartPole-v1", total_steps=1920, anneal=False, **_SHAPE)
 REPLAY = jaxac.dqn(
-    "CartPole-v1", total_steps=1920, buffer_size=256, warmup_steps=32, batch_size=8, **_SHAPE
+    "CartPole-v1",
+    total_steps=1920,
+    buffer_size=256,
+    warmup_steps=32,
+    batch_size=8,
+    noise_correlation=0.5,
+    **_SHAPE,
 )
 
 

@@ -36,7 +36,7 @@ def test_two_devices_share_statistics_gradients_and_metrics():
 
 
 def test_ppo_learns_on_two_devices():
-    agent = jaxac.ppo("CartPole-v1", num_envs=64)
+    agent = jaxac.ppo("CartPole-v1", num_envs=64, tuned=False)
     assert agent.useful_shards(CPUS) == 2
     _, metrics = jaxac.fit(agent, KEY, progress=False, devices=CPUS)
     assert metrics["episode_return"][-1] > 475
@@ -48,7 +48,7 @@ def test_ppo_learns_on_two_devices():
 )
 def test_devices_are_used_only_where_the_work_divides_and_pays(shape, expected):
     settings = dict(zip(("num_envs", "rollout_length", "minibatches"), shape, strict=True))
-    assert jaxac.ppo("CartPole-v1", **settings).useful_shards(CPUS * 4) == expected
+    assert jaxac.ppo("CartPole-v1", tuned=False, **settings).useful_shards(CPUS * 4) == expected
 
 
 def test_the_bar_shows_return_speed_and_time_left(capsys):
