@@ -41,19 +41,7 @@ _PPO = {
     "max_grad_norm": 0.5,
     "total_timesteps": 100_000,
 }
-_PENDULUM_PPO = {
-    "agent_kwargs": {"activation": "swish"},
-    "num_envs": 100,
-    "num_steps": 100,
-    "num_epochs": 10,
-    "num_minibatches": 10,
-    "learning_rate": 1e-3,
-    "max_grad_norm": 10,
-    "total_timesteps": 150_000,
-    "gamma": 0.995,
-    "ent_coef": 0.0,
-    "normalize_observations": True,
-}
+# Its tuned PPO does not come near the goal on Pendulum.
 _PENDULUM_SAC = {
     "agent_kwargs": {"activation": "swish"},
     "num_envs": 1,
@@ -75,13 +63,13 @@ _MINATAR_PPO = {
     "num_minibatches": 8,
     "learning_rate": 5e-3,
     "max_grad_norm": 0.5,
-    "total_timesteps": 10_000_000,
+    "total_timesteps": 5_000_000,  # half of theirs, to bound the benchmark's time
 }
 RACES = {
     "CartPole-v1": Race(475, 1000, 11, "ppo", "PPO", _PPO),
     "Acrobot-v1": Race(-100, 1000, 11, "ppo", "PPO", _PPO | {"normalize_observations": True}),
     "Pendulum-v1": Race(-200, 250, 11, "sac", "SAC", _PENDULUM_SAC),
-    "Breakout-MinAtar": Race(20, 65_536, 3, "ppo", "PPO", _MINATAR_PPO),
+    "Breakout-MinAtar": Race(20, 65_536, 5, "ppo", "PPO", _MINATAR_PPO),
 }
 
 

@@ -43,12 +43,11 @@ HELD_OUT = [
     "Catch-bsuite",
     "DeepSea-bsuite",
     "DiscountingChain-bsuite",
-    "SimpleBandit-bsuite",
     "UmbrellaChain-bsuite",
     "FourRooms-misc",
     "Reacher-misc",
     "MountainCar-v0",
-    "SpaceInvaders-MinAtar",
+    "MountainCarContinuous-v0",
 ]
 
 

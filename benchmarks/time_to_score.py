@@ -40,7 +40,7 @@ class Result(NamedTuple):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", choices=RACES, default=list(RACES))
-    parser.add_argument("--seeds", type=int, help="by default 11, or 3 for MinAtar")
+    parser.add_argument("--seeds", type=int, help="by default 11, or 5 for MinAtar")
     arguments = parser.parse_args()
 
     columns = ["Task", "Goal", "Side", "Reached", "Steps", "Seconds", "Range", "Over rejax"]
