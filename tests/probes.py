@@ -153,7 +153,7 @@ PROBE, TIMELESS, AIM, FAULTY, QUIZ = Probe(), Timeless(), Aim(), Faulty(), Quiz(
 
 def tiny(env=PROBE, make=jaxac.ppo, **settings):
     """An agent that is quick to compile and run: by default, 6 updates of 32 steps."""
-    shape = {"num_envs": 4, "hidden": (8,), "total_steps": 192}
+    shape = {"num_envs": 4, "hidden": (8,), "total_steps": 192, "tuned": False}
     if make in (jaxac.ppo, jaxac.a2c):
         shape["rollout_length"] = 8
     return make(env, **shape | settings)

@@ -131,7 +131,9 @@ def test_a_change_of_traced_numbers_compiles_nothing(caplog):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_lowers_for_accelerators_without_host_calls_or_cpu_tactics(name, platform):
     agent = AGENTS[name].create(
-        "Pendulum-v1" if Box in AGENTS[name].action_spaces else "CartPole-v1", num_envs=4096
+        "Pendulum-v1" if Box in AGENTS[name].action_spaces else "CartPole-v1",
+        num_envs=4096,
+        tuned=False,
     )
     text = jax.jit(jaxac.train).trace(agent, KEY).lower(lowering_platforms=(platform,)).as_text()
     assert "dot_general" in text

@@ -118,7 +118,7 @@ def plain_update(agent, params, batch):
     ],
 )
 def test_the_fast_update_is_the_plain_one(env, make, settings):
-    shape = {"num_envs": 64, "rollout_length": 32, "hidden": (16, 8)}
+    shape = {"num_envs": 64, "rollout_length": 32, "hidden": (16, 8), "tuned": False}
     limit = {"max_steps_in_episode": 20}
     agent = make(
         env, env_params=limit, optimizer="sgd", learning_rate=0.5, **shape, **RAW, **settings

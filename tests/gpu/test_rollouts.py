@@ -25,7 +25,7 @@ ONE_KERNEL = ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0"]
 
 
 def uses_one_kernel(as_on_gpu, env, num_envs=20, **settings):
-    agent = jaxac.ppo(env, num_envs=num_envs, rollout_length=12, **settings)
+    agent = jaxac.ppo(env, tuned=False, num_envs=num_envs, rollout_length=12, **settings)
     state = on_cpu(jaxac.init, agent, KEY)
     collect = jax.jit(lambda agent, state, key: agent.collect(state, key))
     expected = on_cpu(collect, agent, state, KEY)
@@ -46,7 +46,7 @@ def test_a_small_environment_runs_in_one_kernel(as_on_gpu, env, num_envs):
 
 def test_a_grid_runs_without_scatters(as_on_gpu):
     assert not uses_one_kernel(as_on_gpu, "Breakout-MinAtar")
-    agent = jaxac.ppo("Breakout-MinAtar", num_envs=2)
+    agent = jaxac.ppo("Breakout-MinAtar", tuned=False, num_envs=2)
     state = jax.eval_shape(jaxac.init, agent, KEY)
 
     def scatters():

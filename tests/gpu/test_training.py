@@ -33,7 +33,7 @@ REPLAY = {"total_steps": 128, "warmup_steps": 32, "buffer_size": 128}
 def test_runs_under_vmap_change_the_parameters_as_plain_ones_do(as_on_gpu, name, env, settings):
     # Adam and the kink of a relu would blow a rounding error up into a whole step.
     smooth = {"optimizer": "sgd", "learning_rate": 0.01, "activation": "tanh"}
-    agent = jaxac.agents.AGENTS[name].create(env, **smooth, **settings)
+    agent = jaxac.agents.AGENTS[name].create(env, tuned=False, **smooth, **settings)
 
     def change(agent, key):
         before, (after, metrics) = jaxac.init(agent, key), jaxac.train(agent, key)

@@ -31,6 +31,7 @@ def test_is_a_cross_correlation_and_a_relu(shape):
 def test_ppo_learns_catch_from_its_image(precision):
     agent = jaxac.ppo(
         "Catch-bsuite",
+        tuned=False,
         network="cnn",
         precision=precision,
         hidden=(32,),
