@@ -217,3 +217,8 @@ def on_cpu(function, *args):
 def gpu_only(*values):
     """A case that is too slow to interpret."""
     return pytest.param(*values, marks=pytest.mark.skipif(not ON_GPU, reason="needs a GPU"))
+
+
+def slow(*values):
+    """A further case, which the usual run leaves out."""
+    return pytest.param(*values, marks=pytest.mark.slow)

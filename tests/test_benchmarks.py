@@ -26,10 +26,17 @@ def test_the_speed_benchmark_runs_every_side():
     assert [row[1] for row in rows] == ["rejax", "jaxac", "jaxac train"]
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_writes_its_tables(tmp_path):
     table(f"benchmarks.gpu {tmp_path} --parts speed --workloads gpu-cnn --repeats 1 --scale 0.01")
     assert "| gpu-cnn | rejax |" in (tmp_path / "speed.md").read_text("utf-8")
     assert "| gpu-cnn | jaxac |" in (tmp_path / "profile.md").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_a_memory_is_timed_beside_its_baseline():
+    rows = table("benchmarks.speed --workloads gru --sides jaxac --repeats 1 --scale 0.01")
+    assert [row[1] for row in rows] == ["Flax's cell", "jaxac"]
 
 
 def test_a_task_is_timed_and_scored():

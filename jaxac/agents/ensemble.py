@@ -82,7 +82,7 @@ class QActorCritic(OffPolicy):
         super().check()
         if self.is_discrete:
             return
-        if not (self.has_hidden_layers and self.hidden):
+        if not self.has_hidden_layers or (callable(self.network) and not self.hidden):
             setting = "hidden=()" if self.has_hidden_layers else f"network={self.network!r}"
             raise ValueError(
                 f"{setting} makes Q linear in a continuous action, "

@@ -75,4 +75,8 @@ def _like(name: str, value: Any, default: Any) -> Any:
             f"{name} in env_params must be one number, not {value!r}; for a row for each "
             "environment, give an array"
         )
-    return float(value) if type(default) is float and type(value) is int else value
+    if type(default) is float and type(value) is int:
+        return float(value)
+    if type(value) is int and not -(2**31) <= value < 2**31:
+        raise ValueError(f"{name} in env_params must fit in 32 bits, unlike {value}")
+    return value

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxac
-from tests.probes import TIMELESS, Aim, Corridor, pick
+from tests.probes import TIMELESS, Aim, Corridor, pick, slow
 
 KEY = jax.random.key(0)
 
@@ -21,21 +21,21 @@ def median_return(agent, greedy=False):
     ("make", "env", "least"),
     [
         (jaxac.ppo, "CartPole-v1", 475),
-        (jaxac.ppo, "Acrobot-v1", -100),
+        slow(jaxac.ppo, "Acrobot-v1", -100),
         (jaxac.ppo, "Pendulum-v1", -250),
         (jaxac.a2c, "CartPole-v1", 450),
         (jaxac.td_actor_critic, "CartPole-v1", 450),
         (jaxac.reinforce, "CartPole-v1", 450),
         # A random policy scores about −1,200.
-        (jaxac.td_actor_critic, "Pendulum-v1", -600),
-        (jaxac.reinforce, "Pendulum-v1", -600),
+        slow(jaxac.td_actor_critic, "Pendulum-v1", -600),
+        slow(jaxac.reinforce, "Pendulum-v1", -600),
     ],
 )
 def test_defaults_solve_classic_control(make, env, least):
     assert median_return(make(env, tuned=False)) >= least
 
 
-@pytest.mark.parametrize("make", [jaxac.ppo, jaxac.a2c])
+@pytest.mark.parametrize("make", [jaxac.ppo, slow(jaxac.a2c)])
 @pytest.mark.parametrize(("units", "reward"), [(1e3, 1e-3), (1e-3, 1e3)])
 def test_defaults_do_not_care_about_a_users_units(make, units, reward):
     """The best return is 0, and the best constant action gets −1/6."""

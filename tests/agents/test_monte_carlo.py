@@ -21,6 +21,7 @@ from tests.probes import (
     next_batch,
     pick,
     random_mdp,
+    slow,
     tiny,
     with_table,
 )
@@ -30,7 +31,13 @@ TEXTBOOK = {"network": "tabular", "optimizer": "sgd", "anneal": False, **RAW}
 MDP = random_mdp(0)
 
 
-@pytest.mark.parametrize(("credit", "baseline"), list(itertools.product(CREDITS, BASELINES)))
+@pytest.mark.parametrize(
+    ("credit", "baseline"),
+    [
+        case if case[0] == "to_go" or case[1] == "mean" else slow(*case)
+        for case in itertools.product(CREDITS, BASELINES)
+    ],
+)
 def test_an_update_from_two_episodes_is_the_exact_gradient_on_average(credit, baseline):
     choices = {"credit": credit, "baseline": baseline, "discount_steps": credit == "to_go"}
     agent = jaxac.reinforce(MDP, num_envs=2, gamma=0.8, learning_rate=1, **choices, **TEXTBOOK)

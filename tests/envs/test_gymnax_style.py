@@ -11,14 +11,27 @@ from gymnax.wrappers.purerl import GymnaxWrapper
 import jaxac
 from jaxac import envs
 from jaxac.envs.params import complete
-from tests.probes import AIM, PROBE, Probe, State, assert_close, tiny
+from tests.probes import AIM, PROBE, Probe, State, assert_close, slow, tiny
 
 KEY = jax.random.key(0)
 # MNISTBandit downloads its data.
 NAMES = [name for name in gymnax.registered_envs if name != "MNISTBandit-bsuite"]
+# One for each quirk: of spaces, dtypes, rewards, limits and ends.
+QUIRKY = (
+    "FrozenLake",
+    "Catch",
+    "Umbrella",
+    "Bernoulli",
+    "DeepSea",
+    "Swimmer",
+    "PointRobot",
+    "Asterix",
+)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", [name if name.startswith(QUIRKY) else slow(name) for name in NAMES]
+)
 def test_every_environment_trains_by_name(name):
     agent = tiny(name, minibatches=1, env_params={"max_steps_in_episode": 20})
     state, metrics = jaxac.train(agent, KEY)

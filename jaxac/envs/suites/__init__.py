@@ -63,8 +63,8 @@ def hint(name: str) -> str:
     """What to add to the message that `name` is unknown."""
     for suite in PACKAGES:
         if name.lower().startswith(suite):
-            return f"\nNames from {suite} start with '{suite}/'."
-    return f"\nOther suites' names look like 'brax/ant'; the suites are {', '.join(PACKAGES)}."
+            return f" (names from {suite} start with '{suite}/')"
+    return " (other suites' names look like 'brax/ant')"
 
 
 def _module(suite: str) -> ModuleType:
