@@ -69,7 +69,7 @@ RACES = {
     "CartPole-v1": Race(475, 1000, 11, "ppo", "PPO", _PPO),
     "Acrobot-v1": Race(-100, 1000, 11, "ppo", "PPO", _PPO | {"normalize_observations": True}),
     "Pendulum-v1": Race(-200, 250, 11, "sac", "SAC", _PENDULUM_SAC),
-    "Breakout-MinAtar": Race(20, 65_536, 5, "ppo", "PPO", _MINATAR_PPO),
+    "Breakout-MinAtar": Race(20, 65_536, 5, "pqn", "PPO", _MINATAR_PPO),
 }
 
 
