@@ -1,8 +1,9 @@
 """The one on-policy step: collect a rollout, estimate advantages, descend the loss."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -56,15 +57,24 @@ class OnPolicy(ActorCritic):
         0.2, checks.optional(checks.positive), "how far the probability ratio may move from 1"
     )
     entropy_coefficient: Array = traced(0.01, checks.non_negative, "weight of the entropy bonus")
+    entropy_fade: Array = traced(
+        0.0, checks.fraction, "last share of the run, over which that weight falls to 0"
+    )
     value_coefficient: Array = traced(0.5, checks.non_negative, "weight of the critic's loss")
 
     def step(self, state: State, key: Key) -> tuple[State, Report]:
         rollout_key, learning_key = jax.random.split(key)
         state, batch, episodes = self.collect(state, rollout_key)
-        state, metrics = self.learn(self.track_rewards(state, batch), batch, learning_key)
+        state = self.track_rewards(state, batch)
+        state, metrics = self._faded(state).learn(state, batch, learning_key)
         steps = None if batch.live is None else batch.live.sum(dtype=jnp.int32)
         # Last, so that the loss saw observations as the policy did when it acted.
         return self.track_observations(state, batch), Report(episodes, metrics, steps)
+
+    def _faded(self, state: State) -> Self:
+        """With the entropy's weight for this point of the run."""
+        left = jnp.minimum(self.share_left(state) / jnp.maximum(self.entropy_fade, 1e-12), 1)
+        return dataclasses.replace(self, entropy_coefficient=left * self.entropy_coefficient)
 
     def collect(self, state: State, key: Key) -> tuple[State, rollout.Rollout, rollout.Episodes]:
         return self.roll_out(state, self.behaviour(state), key, self.rollout_length)

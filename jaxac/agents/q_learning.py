@@ -125,6 +125,7 @@ class PQN(QLearning, OnPolicy):
         "normalize_advantages": False,
         "clip": None,
         "entropy_coefficient": 0.0,
+        "entropy_fade": 0.0,
         "value_coefficient": 1.0,
         "shared_torso": False,
     }

@@ -181,3 +181,10 @@ def test_a_batch_of_observations_is_refused():
     agent = tiny(PROBE)
     with pytest.raises(ValueError, match=r"one observation of shape \(2,\)"):
         agent.value(jaxac.init(agent, KEY), jnp.ones((3, 2)))
+
+
+def test_the_entropy_bonus_fades_over_the_last_share_of_the_run():
+    agent = tiny(total_steps=320, entropy_coefficient=0.6, entropy_fade=0.3)
+    state = jaxac.init(agent, KEY)
+    weights = [agent._faded(state.replace(update=n)).entropy_coefficient for n in (0, 7, 8, 9)]
+    np.testing.assert_allclose(weights, [0.6, 0.6, 0.4, 0.2], rtol=1e-6)
