@@ -90,7 +90,7 @@ _SMALL = PPO("CartPole-v1", 4, 128, 4, 4, updates=976, learning_rate=2.5e-4)
 _SEEDS = replace(_SMALL, updates=100, learning_rate=1e-3, seeds=32)
 _WIDE = PPO("CartPole-v1", 2048, 32, 4, 8, updates=24, learning_rate=1e-3)
 _BREAKOUT = PPO("Breakout-MinAtar", 64, 128, 4, 8, 60, learning_rate=1e-3, activation="relu")
-_GRU = PPO("CartPole-v1", 64, 64, 4, 4, updates=60, learning_rate=1e-3, memory="gru")
+_GRU = PPO("CartPole-v1", 64, 64, 4, 4, updates=36, learning_rate=1e-3, memory="gru")
 _SAC = SAC("Pendulum-v1", num_envs=4, updates=3_000)
 
 ON_POLICY = {
@@ -101,7 +101,7 @@ ON_POLICY = {
     "breakout": _BREAKOUT,
 }
 OTHER = {
-    "cnn": replace(_BREAKOUT, updates=24, network="cnn"),
+    "cnn": replace(_BREAKOUT, updates=6, network="cnn"),
     **{memory: replace(_GRU, memory=memory) for memory in ("gru", "lstm", "mingru")},
     "craftax": PPO("craftax/Craftax-Classic-Symbolic-v1", 256, 32, 4, 8, 6, 1e-3),
 }
