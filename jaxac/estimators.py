@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxac.returns import discounted_sum
-from jaxac.rollout import Rollout
+from jaxac.rollout import Rollout, swap_time_and_batch
 from jaxac.slices import largest_divisor
 from jaxac.types import Array, PyTree, Scalar
 
@@ -104,8 +104,7 @@ def map_gradients(
         _, pull_back = jax.vjp(lambda params: log_prob(params, obs, action), params)
         return reduce(jax.vmap(lambda w: ravel_pytree(pull_back(w))[0])(weights))
 
-    steps = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), (batch.obs, batch.action))
-    by_episode = *steps, weights.transpose(2, 0, 1)
+    by_episode = *swap_time_and_batch((batch.obs, batch.action)), weights.transpose(2, 0, 1)
     length, episodes = batch.reward.shape
     together = largest_divisor(episodes, min(_ROWS_AT_A_TIME // length, 32))
     return jax.lax.map(one, by_episode, batch_size=together if together > 1 else None)

@@ -189,6 +189,10 @@ def as_rows(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
 
 
+def swap_time_and_batch(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), tree)
+
+
 def next_values(
     critic: Callable[[PyTree, PyTree], Array], rollout: Rollout, values: Array
 ) -> Array:

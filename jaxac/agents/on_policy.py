@@ -84,7 +84,7 @@ class OnPolicy(ActorCritic):
         if self.learns_from_sequences:
             assert batch.carry is not None
             starts = jnp.roll(batch.done, 1, 0).at[0].set(False)
-            obs, samples, starts = _swap_time_and_batch((batch.obs, samples, starts))
+            obs, samples, starts = rollout.swap_time_and_batch((batch.obs, samples, starts))
             row_loss, data = self._loss_of_sequences, (samples, batch.carry[0], starts)
         else:
             obs, data = rollout.as_rows((batch.obs, (samples, batch.carry)))
@@ -152,7 +152,7 @@ class OnPolicy(ActorCritic):
     ) -> tuple[Array, Metrics]:
         """Each row is one environment's rollout, replayed from the carry that it began with."""
         sample, carry, starts = data
-        steps = _swap_time_and_batch((obs, sample, starts))
+        steps = rollout.swap_time_and_batch((obs, sample, starts))
         return self.loss_through_time(state, params, carry, steps)[1]
 
     def loss_through_time(
@@ -218,7 +218,3 @@ class OnPolicy(ActorCritic):
                 f"minibatches={self.minibatches} does not divide the batch of num_envs × "
                 f"rollout_length = {self.num_envs} × {self.rollout_length} = {self.batch_steps}"
             )
-
-
-def _swap_time_and_batch(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), tree)
