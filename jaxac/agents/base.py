@@ -132,6 +132,11 @@ class Agent(struct.PyTreeNode):
         """How many of `devices` one run is fastest on. Over 1, `step` must heed `shards`."""
         return 1
 
+    @property
+    def is_too_small_for_threads(self) -> bool:
+        """Whether handing operations to other threads of a CPU would cost more than it saves."""
+        return False
+
     @classmethod
     def create(cls, env: Any, *, env_params: PyTree = None, **given: Any) -> Self:
         """An agent for a gymnax name or object, with its settings checked and completed."""

@@ -179,13 +179,20 @@ class OnPolicy(ActorCritic):
     def working_bytes(self) -> int:
         return super().working_bytes + 4 * self.batch_steps * (self.epochs + 4 * self.units)
 
+    @property
+    def is_too_small_for_threads(self) -> bool:
+        return self._step_flops < 2 * _MIN_FLOPS_PER_SHARD["cpu"]
+
+    @property
+    def _step_flops(self) -> int:
+        return self.flops_per_sample * self.batch_steps // self.minibatches
+
     def useful_shards(self, devices: list[Any]) -> int:
-        flops = self.flops_per_sample * self.batch_steps // self.minibatches
         least = _MIN_FLOPS_PER_SHARD["cpu" if devices[0].platform == "cpu" else "accelerator"]
         rows = self.num_envs if self.learns_from_sequences else self.batch_steps
         return max(
             shards
-            for shards in range(1, max(min(len(devices), int(flops / least)), 1) + 1)
+            for shards in range(1, max(min(len(devices), int(self._step_flops / least)), 1) + 1)
             if self.num_envs % shards == 0 and rows % (shards * self.minibatches) == 0
         )
 

@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxac import checks
 from jaxac.checks import is_key
+from jaxac.host.compiling import prefer_wide_vectors
 from jaxac.parallel import DEVICE_AXIS
 from jaxac.storage.arrays import from_arrays, to_arrays
 from jaxac.types import PyTree
@@ -25,6 +26,7 @@ def use_cpu_cores(count: int | None = None) -> None:
 
     Call it before JAX computes anything, and before importing gymnax. `count` is by default the
     number of cores that this process may use. An accelerator, if there is one, stays the default.
+    It also lets XLA use the CPU's widest vectors, through `XLA_FLAGS`.
     """
     if count is None:
         count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -36,6 +38,7 @@ def use_cpu_cores(count: int | None = None) -> None:
             "JAX has already started with other devices. Call use_cpu_cores() before any JAX "
             "computation and before importing gymnax; in a notebook, restart the kernel first."
         ) from error
+    prefer_wide_vectors()
 
 
 def available(devices: Sequence[Device] | None) -> list[Device]:

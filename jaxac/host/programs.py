@@ -1,5 +1,6 @@
 """The compiled programs of `fit` and `sweep`, and how their arrays lie on the devices."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxac import loop
 from jaxac.agents import Agent, State
+from jaxac.host.compiling import options_for
 from jaxac.host.devices import placed
 from jaxac.host.watching import Run, Watch, run_chunk
 from jaxac.parallel import DEVICE_AXIS
@@ -84,7 +86,8 @@ def start(job: Job, state: State) -> Run:
 
 def chunk(job: Job, run: Run, span: Any) -> tuple[Run, Array]:
     """`run_chunk`. It uses up the replay buffer of `run`, and leaves the rest to fall back on."""
-    program = _wide_chunk if job.is_batch or job.agent.shards > 1 else _plain_chunk
+    platform = next(iter(run.state.update.devices())).platform
+    program = _compiled_with(**options_for(job.agent, platform, job.mesh, job.is_batch))
     return program(job, run.with_replay(None), span, run.state.replay)
 
 
@@ -119,8 +122,6 @@ def _chunk(job: Job, run: Run, span: Array, replay: PyTree) -> tuple[Run, Array]
     )
 
 
-_plain_chunk = jax.jit(_chunk, donate_argnames="replay")
-# A CPU's widest vectors are faster, but round otherwise than `train`, whose bits one device keeps.
-_wide_chunk = jax.jit(
-    _chunk, donate_argnames="replay", compiler_options={"xla_cpu_prefer_vector_width": 512}
-)
+@functools.cache
+def _compiled_with(**options: Any) -> Callable[..., tuple[Run, Array]]:
+    return jax.jit(_chunk, donate_argnames="replay", compiler_options=options)
