@@ -1,6 +1,7 @@
 """The one training loop, as pure functions."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +9,13 @@ import jax.numpy as jnp
 from jaxac import checks, gpu
 from jaxac.agents import Agent, Report, State
 from jaxac.agents.base import MAX_UPDATES
+from jaxac.gpu.bundles import Bundled, bundler
 from jaxac.parallel import varying_like
 from jaxac.records import Records, as_row
 from jaxac.step_count import StepCount
 from jaxac.types import Array, Key, Metrics
+
+_LARGEST_BUNDLED = 128
 
 
 def train(agent: Agent, key: Key) -> tuple[State, Metrics]:
@@ -78,9 +82,25 @@ def _run(
         return (now.update - state.update < num_updates) & now.steps.is_below(agent.total_steps)
 
     first = varying_like((state, records))
+    bundle, unbundle = bundler(first, jax.tree.map_with_path(_bundle_of, first))
+
+    def on_bundles(carry: Bundled) -> Bundled:
+        return bundle(body(unbundle(carry)))
+
     if records.by_steps:
-        return jax.lax.while_loop(has_steps_left, body, first)
-    return jax.lax.fori_loop(0, num_updates, lambda _, carry: body(carry), first)
+        last = jax.lax.while_loop(lambda x: has_steps_left(unbundle(x)), on_bundles, bundle(first))
+    else:
+        last = jax.lax.fori_loop(0, num_updates, lambda _, x: on_bundles(x), bundle(first))
+    return unbundle(last)
+
+
+def _bundle_of(path: Any, leaf: Array) -> str:
+    """A network stays the one vector that its optimiser steps. Small arrays share another."""
+    if not gpu.is_target():
+        return ""
+    if path[1].name in ("params", "targets"):
+        return jax.tree_util.keystr(path[:3])
+    return "small" if leaf.size <= _LARGEST_BUNDLED else ""
 
 
 # Under `jit`, the step is traced once for both the shape of its report and the loop.

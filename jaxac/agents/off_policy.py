@@ -116,14 +116,14 @@ class OffPolicy(Learner):
             # As one vector, the metrics cost the loop one write.
             return networks, {tuple(metrics): jnp.stack([*metrics.values()])}
 
-        old = state.params, state.targets, state.opt_state
+        trees = state.params, state.targets, state.opt_state
         rates = self.rates_at(self.share_left(state))
-        networks = FlatNetworks.of(*old, self.optimizer, rates, self.max_grad_norm)
-        networks, history = jax.lax.scan(
-            one_round, varying_like(networks, state), (minibatches, noise, self._due_rounds(state))
+        old = FlatNetworks.of(*trees, self.optimizer, rates, self.max_grad_norm)
+        new, history = jax.lax.scan(
+            one_round, varying_like(old, state), (minibatches, noise, self._due_rounds(state))
         )
-        new = networks.params, networks.targets, networks.opt_state
-        params, targets, opt_state = _choose(~self.is_warming_up(state), new, old)
+        new = _choose(~self.is_warming_up(state), new, old)
+        params, targets, opt_state = new.params, new.targets, new.opt_state
         ((names, values),) = history.items()
         metrics = dict(zip(names, values.mean(0), strict=True))
         return state.replace(params=params, targets=targets, opt_state=opt_state), metrics
