@@ -21,6 +21,7 @@ import jax
 _BOTH = {"gamma": 0.95, "learning_rate": 2e-3, "max_grad_norm": math.inf}
 _JAXAC = {
     "tuned": False,
+    "network": "mlp",
     "hidden": (64, 64),
     "activation": "relu",
     "anneal": False,
@@ -49,7 +50,7 @@ class _Workload:
 
         shape = {"num_envs": self.num_envs, "rollout_length": self.rollout_length}
         return getattr(jaxac, name)(
-            self.env, total_steps=self.steps_per_seed, **shape, **_BOTH, **_JAXAC, **settings
+            self.env, total_steps=self.steps_per_seed, **shape, **_BOTH, **_JAXAC | settings
         )
 
     def _rejax(self, name: str, **settings: Any) -> Any:
@@ -123,11 +124,14 @@ class DQN(_Replayed):
 
 @dataclass(frozen=True)
 class SAC(_Replayed):
+    hidden: tuple[int, ...] = (64, 64)  # rejax lets no other of these agents choose
+
     def jaxac_agent(self) -> Any:
-        return self._jaxac("sac", num_critics=2, initial_temperature=1)
+        return self._jaxac("sac", num_critics=2, initial_temperature=1, hidden=self.hidden)
 
     def rejax_algorithm(self, **common: Any) -> Any:
-        return self._rejax("SAC", num_critics=2, agent_kwargs={"activation": "relu"}, **common)
+        network = {"agent_kwargs": {"activation": "relu"}, "hidden_layer_sizes": self.hidden}
+        return self._rejax("SAC", num_critics=2, **network, **common)
 
 
 @dataclass(frozen=True)

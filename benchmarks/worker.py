@@ -23,6 +23,10 @@ class Worker(ProcessPoolExecutor):
     def __init__(self, side: str, work: Workload, cache: str) -> None:
         super().__init__(1, multiprocessing.get_context("spawn"), _start, (side, work, cache))
 
+    def go_on_to(self, side: str, work: Workload) -> Future[None]:
+        """Other work, with no new process to wait for."""
+        return self.submit(_set_up, side, work)
+
     def call(self, method: Callable[..., Any]) -> Future[Any]:
         return self.submit(_call, method)
 
@@ -58,11 +62,16 @@ _trainer: Trainer
 
 
 def _start(side: str, work: Workload, cache: str) -> None:
-    global _trainer
     # The sides share a GPU, so none may claim most of its memory.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    _set_up(side, work)
+
+
+def _set_up(side: str, work: Workload) -> None:
+    global _trainer
+    jax.clear_caches()
     _trainer = Trainer(ALL_SIDES[side](work))
 
 

@@ -1,11 +1,9 @@
-"""The work that both sides do, in float32, with two hidden layers of 64 in each network."""
+"""The work that both sides do, in float32."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from benchmarks.off_policy import OFF_POLICY, SAC
-
-HIDDEN = (64, 64)
 
 
 class Workload(Protocol):
@@ -36,6 +34,7 @@ class PPO:
     seeds: int = 1
     network: str = "mlp"
     memory: Any = None
+    hidden: tuple[int, ...] = (64, 64)
 
     @property
     def steps_per_seed(self) -> int:
@@ -49,7 +48,7 @@ class PPO:
             tuned=False,
             network=self.network,
             memory=self.memory,
-            hidden=HIDDEN,
+            hidden=self.hidden,
             activation=self.activation,
             num_envs=self.num_envs,
             rollout_length=self.rollout_length,
@@ -70,7 +69,7 @@ class PPO:
         import rejax
 
         algorithm = rejax.PPO.create(
-            agent_kwargs={"hidden_layer_sizes": HIDDEN, "activation": self.activation},
+            agent_kwargs={"hidden_layer_sizes": self.hidden, "activation": self.activation},
             num_envs=self.num_envs,
             num_steps=self.rollout_length,
             num_epochs=self.epochs,

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import jax
 import optax
 
-from jaxac import checks
+from jaxac import checks, vectors
 from jaxac.types import PyTree, Scalar
 
 Optimizer: TypeAlias = str | Callable[[Scalar], optax.GradientTransformation]
@@ -38,19 +38,22 @@ def check(name: str, value: Any) -> Optimizer:
 def build(optimizer: Optimizer, rates: Mapping[str, Scalar]) -> optax.GradientTransformation:
     """One optimiser for a dict of networks' parameters, each with its own rate."""
 
-    def at(rate: Scalar) -> optax.GradientTransformation:
-        return (
-            optax.flatten(NAMED[optimizer](rate)) if isinstance(optimizer, str) else optimizer(rate)
-        )
+    def of(name: str, params: PyTree) -> optax.GradientTransformation:
+        if not isinstance(optimizer, str):
+            return optimizer(rates[name])
+        named = NAMED[optimizer](rates[name])
+        return optax.flatten(named) if vectors.is_small(params[name]) else named
 
     def init(params: PyTree) -> PyTree:
-        return {name: at(rate).init(params[name]) for name, rate in rates.items()}
+        return {name: of(name, params).init(params[name]) for name in rates}
 
     def update(gradient: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
         updates, new_state = {}, {}
-        for name, rate in rates.items():
-            current = _with_hyperparams(state[name], at(rate).init(params[name]))
-            updates[name], new_state[name] = at(rate).update(gradient[name], current, params[name])
+        for name in rates:
+            own, current = of(name, params), state[name]
+            if not isinstance(optimizer, str):
+                current = _with_hyperparams(current, own.init(params[name]))
+            updates[name], new_state[name] = own.update(gradient[name], current, params[name])
         return updates, new_state
 
     return optax.GradientTransformation(init, update)

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from jaxac import slices
+from jaxac import slices, vectors
 from jaxac.parallel import mean_over_shards, zeros_like_result, zeros_unless
 from jaxac.shuffle import permutations
 from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
 # (params, observations, the samples' other data) -> each sample's loss and metrics
 Loss: TypeAlias = Callable[[PyTree, PyTree, PyTree], tuple[Array, Metrics]]
-_Carry: TypeAlias = tuple[Array, PyTree]
+_Carry: TypeAlias = tuple[PyTree, PyTree]
 _Step: TypeAlias = Callable[..., tuple[_Carry, Metrics]]
 
 
@@ -50,48 +50,42 @@ def descend(
 
     Returns new parameters, the optimiser's state, and metrics averaged over the gradient steps.
     """
-    # As one vector, the parameters cost each operation on them one kernel.
-    flat, unflatten = ravel_pytree(params)
-    gradient_of = _minibatch_gradient(loss, unflatten, obs, data, schedule.used_rows)
+    held, shaped = vectors.of_parameters(params)
+    gradient_of = _minibatch_gradient(loss, obs, data, schedule.used_rows)
 
     def step(carry: _Carry, rows: Array | None) -> tuple[_Carry, Metrics]:
-        flat, opt_state = carry
-        gradient, metrics = gradient_of(flat, rows)
-        flat, opt_state, norm = apply_gradient(
-            optimizer, flat, unflatten, opt_state, gradient, max_grad_norm, shards
+        held, opt_state = carry
+        gradient, metrics = gradient_of(shaped(held), rows)
+        held, opt_state, norm = apply_gradient(
+            optimizer, held, shaped, opt_state, gradient, max_grad_norm, shards
         )
-        return (flat, opt_state), metrics | {"gradient_norm": norm}
+        return (held, opt_state), metrics | {"gradient_norm": norm}
 
-    (flat, opt_state), metrics = _follow(schedule, step, (flat, opt_state))
-    return unflatten(flat), opt_state, metrics
+    (held, opt_state), metrics = _follow(schedule, step, (held, opt_state))
+    return shaped(held), opt_state, metrics
 
 
 def _minibatch_gradient(
     loss: Loss,
-    unflatten: Callable[[Array], PyTree],
     obs: PyTree,
     data: PyTree,
     used_rows: Array | None,
-) -> Callable[[Array, Array | None], tuple[Array, Metrics]]:
-    """From flat parameters and rows, or None for all, to the mean loss's gradient and metrics."""
+) -> Callable[[PyTree, Array | None], tuple[PyTree, Metrics]]:
+    """From parameters and rows, or None for all, to the mean loss's gradient and metrics."""
     # Packed into one array, all of `data` costs a minibatch one gather.
     _, unpack = ravel_pytree(jax.tree.map(lambda leaf: leaf[0], data))
     table = obs, jax.vmap(lambda row: ravel_pytree(row)[0])(data)
     most_rows = slices.rows_for(obs)
 
-    @functools.partial(jax.grad, has_aux=True)
-    def of_samples(flat: Array, obs: PyTree, packed: Array) -> tuple[Array, Metrics]:
-        losses, metrics = loss(unflatten(flat), obs, jax.vmap(unpack)(packed))
+    def mean_loss(params: PyTree, obs: PyTree, packed: Array) -> tuple[Array, Metrics]:
+        losses, metrics = loss(params, obs, jax.vmap(unpack)(packed))
         return losses.mean(), means(metrics)
 
-    def of_rows(flat: Array, rows: Array | None) -> tuple[Array, Metrics]:
+    def of_rows(params: PyTree, rows: Array | None) -> tuple[PyTree, Metrics]:
+        of_samples = functools.partial(differentiate, mean_loss, params)
         if rows is None:
-            return slices.mean_over(
-                functools.partial(of_samples, flat), table, most_rows, used_rows
-            )
-        return slices.mean_over(
-            lambda rows: of_samples(flat, *_take(table, rows)), [rows], most_rows
-        )
+            return slices.mean_over(of_samples, table, most_rows, used_rows)
+        return slices.mean_over(lambda rows: of_samples(*_take(table, rows)), [rows], most_rows)
 
     return of_rows
 
@@ -131,25 +125,39 @@ def means(metrics: Metrics) -> Metrics:
     return dict(zip(metrics, stacked.mean(1), strict=True))
 
 
+def differentiate(
+    loss: Callable[..., tuple[Array, Metrics]], params: PyTree, *args: PyTree
+) -> tuple[PyTree, Metrics]:
+    """The gradient, as `apply_gradient` takes it, and the loss's metrics."""
+    gradient, metrics = jax.grad(loss, has_aux=True)(params, *args)
+    return vectors.of_gradient(gradient)[0], metrics
+
+
 def apply_gradient(
     optimizer: optax.GradientTransformation,
-    flat: Array,
-    unflatten: Callable[[Array], PyTree],
+    held: PyTree,
+    shaped: Callable[[PyTree], PyTree],
     opt_state: PyTree,
-    gradient: Array,
+    gradient: PyTree,
     max_grad_norm: Scalar,
     shards: int = 1,
-) -> tuple[Array, PyTree, Array]:
-    """One step on flat parameters. Also returns the gradient's norm before clipping."""
-    gradient, norm = clip_by_norm(mean_over_shards(gradient, shards), max_grad_norm)
-    updates, opt_state = optimizer.update(unflatten(gradient), opt_state, unflatten(flat))
-    return flat + ravel_pytree(updates)[0], opt_state, norm
+) -> tuple[PyTree, PyTree, Array]:
+    """One step on `vectors.of_parameters`. Also returns the gradient's norm before clipping."""
+    if shards > 1:
+        vector, parted = ravel_pytree(gradient)
+        gradient = parted(mean_over_shards(vector, shards))
+    gradient, norm = clip_by_norm(gradient, max_grad_norm)
+    params = shaped(held)
+    updates, opt_state = optimizer.update(
+        vectors.of_gradient(params)[1](gradient), opt_state, params
+    )
+    return jax.tree.map(jnp.add, held, vectors.of_parameters(updates)[0]), opt_state, norm
 
 
-def clip_by_norm(gradient: Array, max_norm: Scalar) -> tuple[Array, Array]:
+def clip_by_norm(gradient: PyTree, max_norm: Scalar) -> tuple[PyTree, Array]:
     """The clipped gradient and its former norm. Differentiable at 0 and at an infinite limit."""
-    norm = jnp.sqrt(jnp.square(gradient).sum() + 1e-30)
-    return gradient * (jnp.minimum(norm, max_norm) / norm), norm
+    norm = jnp.sqrt(optax.tree.norm(gradient, squared=True) + 1e-30)
+    return optax.tree.scale(jnp.minimum(norm, max_norm) / norm, gradient), norm
 
 
 def _take(tree: PyTree, rows: Array) -> PyTree:

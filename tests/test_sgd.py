@@ -4,8 +4,9 @@ import numpy as np
 import optax
 import pytest
 
-from jaxac import sgd, slices
-from tests.probes import assert_close
+import jaxac
+from jaxac import sgd, slices, vectors
+from tests.probes import AIM, assert_close
 
 
 def descend(loss, params, obs, data, epochs=1, minibatches=1, max_grad_norm=jnp.inf):
@@ -52,3 +53,21 @@ def test_clipping_is_by_global_norm(limit, expected):
     new, _, metrics = descend(loss, params, jnp.ones(2), jnp.ones(2), max_grad_norm=limit)
     np.testing.assert_allclose([new["actor"], new["critic"]], expected, rtol=1e-6)
     np.testing.assert_allclose(metrics["gradient_norm"], 5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("make", [jaxac.ppo, jaxac.sac])
+def test_large_networks_learn_as_those_that_are_joined_into_vectors(make, monkeypatch):
+    replay = {"warmup_steps": 8, "buffer_size": 64, "batch_size": 8} if make is jaxac.sac else {}
+    agent = make(AIM, hidden=(8,), num_envs=4, total_steps=64, max_grad_norm=0.01, **replay)
+
+    def trained():
+        jax.clear_caches()
+        state, metrics = jaxac.train(agent, jax.random.key(0))
+        return (state.params, state.targets, metrics), len(jax.tree.leaves(state.opt_state))
+
+    joined, few = trained()
+    monkeypatch.setattr(vectors, "_MOST_JOINED", 0)
+    apart, many = trained()
+    jax.clear_caches()
+    assert many > few
+    assert_close(apart, joined)

@@ -11,7 +11,7 @@ from jaxac.agents.settings import traced
 from jaxac.distributions import Gaussian
 from jaxac.envs.spaces import Box
 from jaxac.features import Features
-from jaxac.flat_networks import FlatNetworks
+from jaxac.learning_networks import LearningNetworks
 from jaxac.types import Array, Metrics, PyTree
 
 
@@ -50,8 +50,8 @@ class TD3(QActorCritic):
         return self.q_values(targets, features, action).min(0)
 
     def improve_policy(
-        self, networks: FlatNetworks, features: Features, noise: Array
-    ) -> tuple[FlatNetworks, Metrics]:
+        self, networks: LearningNetworks, features: Features, noise: Array
+    ) -> tuple[LearningNetworks, Metrics]:
         def loss(params: PyTree) -> tuple[Array, Metrics]:
             value = self.q_values(params, features, self.best_action(params, features)).mean()
             return -value, {"policy_loss": -value}

@@ -18,7 +18,7 @@ from jaxac.distributions import UniformIf
 from jaxac.envs import Env
 from jaxac.envs.spaces import Box, Discrete
 from jaxac.features import Features
-from jaxac.flat_networks import FlatNetworks
+from jaxac.learning_networks import LearningNetworks
 from jaxac.parallel import varying_like
 from jaxac.replay import Replay, Transitions
 from jaxac.types import Array, Key, Metrics, PyTree, Scalar
@@ -104,7 +104,9 @@ class OffPolicy(Learner):
     def learn(self, state: State, minibatches: Transitions, noise: Array) -> tuple[State, Metrics]:
         """Each round is some steps of the critic, then one of the actor and the targets if due."""
 
-        def one_round(networks: FlatNetworks, inputs: PyTree) -> tuple[FlatNetworks, PyTree]:
+        def one_round(
+            networks: LearningNetworks, inputs: PyTree
+        ) -> tuple[LearningNetworks, PyTree]:
             minibatches, noise, is_due = inputs
             networks, metrics = jax.lax.scan(
                 functools.partial(self.improve_critic, state), networks, (minibatches, noise[:-1])
@@ -118,7 +120,7 @@ class OffPolicy(Learner):
 
         trees = state.params, state.targets, state.opt_state
         rates = self.rates_at(self.share_left(state))
-        old = FlatNetworks.of(*trees, self.optimizer, rates, self.max_grad_norm)
+        old = LearningNetworks.of(*trees, self.optimizer, rates, self.max_grad_norm)
         new, history = jax.lax.scan(
             one_round, varying_like(old, state), (minibatches, noise, self._due_rounds(state))
         )
@@ -129,8 +131,8 @@ class OffPolicy(Learner):
         return state.replace(params=params, targets=targets, opt_state=opt_state), metrics
 
     def improve_critic(
-        self, state: State, networks: FlatNetworks, inputs: tuple[Transitions, Array]
-    ) -> tuple[FlatNetworks, Metrics]:
+        self, state: State, networks: LearningNetworks, inputs: tuple[Transitions, Array]
+    ) -> tuple[LearningNetworks, Metrics]:
         """One step of each critic on (Q(s, a) − r − γ V(s'))² / 2."""
         batch, noise = inputs
         next_features = self.features(state, batch.next_obs)
@@ -157,8 +159,8 @@ class OffPolicy(Learner):
         raise NotImplementedError
 
     def improve_policy(
-        self, networks: FlatNetworks, features: Features, noise: Array
-    ) -> tuple[FlatNetworks, Metrics]:
+        self, networks: LearningNetworks, features: Features, noise: Array
+    ) -> tuple[LearningNetworks, Metrics]:
         return networks, {}
 
     def is_warming_up(self, state: State) -> Array:

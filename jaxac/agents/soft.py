@@ -16,7 +16,7 @@ from jaxac.envs import Env
 from jaxac.envs.params import is_traced
 from jaxac.envs.spaces import Discrete
 from jaxac.features import Features
-from jaxac.flat_networks import FlatNetworks
+from jaxac.learning_networks import LearningNetworks
 from jaxac.types import Array, Key, Metrics, PyTree
 
 _LOG_STD_RANGE = -10.0, 2.0
@@ -71,8 +71,8 @@ class SAC(QActorCritic):
         return self.soft_value(params | targets, features, noise)[0]
 
     def improve_policy(
-        self, networks: FlatNetworks, features: Features, noise: Array
-    ) -> tuple[FlatNetworks, Metrics]:
+        self, networks: LearningNetworks, features: Features, noise: Array
+    ) -> tuple[LearningNetworks, Metrics]:
         def actor_loss(params: PyTree) -> tuple[Array, Metrics]:
             value, entropy = self.soft_value(params, features, noise)
             return -value.mean(), {"policy_loss": -value.mean(), "entropy": entropy.mean()}

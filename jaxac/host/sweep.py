@@ -25,6 +25,8 @@ from jaxac.storage.files import PathLike
 from jaxac.types import Key
 
 _CPU_BYTES_PER_DEVICE = 2**30
+# A CPU is faster on fewer runs at a time, whose arrays stay in its cache.
+_CPU_CACHED_BYTES, _CPU_ALWAYS_TOGETHER = 2**26, 8
 _MOST_RUNS_NAMED = 10
 # A compiled program takes about 1,000 of the 65,530 memory maps that Linux allows a process.
 _MOST_PROGRAMS_KEPT = 16
@@ -106,10 +108,13 @@ def _batch_size(group: Group, key: Key, devices: list[Device]) -> int:
     state = jax.eval_shape(loop.init, group.agent, key)
     # The state and the best one go into a chunk and come out of it, beside the spare resets. The
     # replay buffer is updated in place, and copied once for the results.
-    copies = 5 * memory.bytes_of(state.replace(replay=None)) + 2 * memory.bytes_of(state.replay)
+    busy = 5 * memory.bytes_of(state.replace(replay=None)) + group.agent.working_bytes
+    most = max(budget // (busy + 2 * memory.bytes_of(state.replay)), 1)
+    if own.platform == "cpu":
+        most = min(most, max(_CPU_CACHED_BYTES // busy, _CPU_ALWAYS_TOGETHER))
     used = min(len(devices), len(group.runs))
     per_device = math.ceil(len(group.runs) / used)
-    count = math.ceil(per_device / max(budget // (copies + group.agent.working_bytes), 1))
+    count = math.ceil(per_device / most)
     size = min(math.ceil(per_device / count) * used, len(group.runs))
     return int(from_all(size).min())
 

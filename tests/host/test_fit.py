@@ -51,6 +51,14 @@ def test_devices_are_used_only_where_the_work_divides_and_pays(shape, expected):
     assert jaxac.ppo("CartPole-v1", tuned=False, **settings).useful_shards(CPUS * 4) == expected
 
 
+@pytest.mark.parametrize(("num_envs", "expected"), [(4, 1), (64, 1), (128, 2)])
+def test_a_wide_network_needs_more_rows_for_each_core(num_envs, expected):
+    agent = jaxac.ppo(
+        "CartPole-v1", tuned=False, hidden=(512, 512), num_envs=num_envs, rollout_length=128
+    )
+    assert agent.useful_shards(CPUS) == expected
+
+
 def test_the_bar_shows_return_speed_and_time_left(capsys):
     jaxac.fit(tiny(), KEY)
     last = capsys.readouterr().err.split("\r")[-1]
