@@ -1,11 +1,14 @@
-"""A dense layer's matrix product, with a weight gradient that is fast on a CPU."""
+"""A dense layer's matrix product, in the forms that are fast on a CPU."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxac.types import Array
+
+_FEW, _LEAST_REDUCED_BY_LIBRARY = 8, 4096
 
 
 def matmul(x: Array, weights: Array, dtype: Any = jnp.float32) -> Array:
@@ -20,14 +23,21 @@ def product(a: Array, b: Array, dtype: Any) -> Array:
 
 @jax.custom_jvp
 def _matmul(x: Array, weights: Array) -> Array:
-    return x @ weights
+    """Written out, a tiny product fuses with what is around it, and saves a call to a library."""
+    (rows, inputs), outputs = x.shape, weights.shape[1]
+    if jax.export.is_symbolic_dim(rows) or rows > _FEW:
+        return x @ weights
+    if 0 < inputs <= _FEW:
+        return functools.reduce(jnp.add, (x[:, i, None] * weights[i] for i in range(inputs)))
+    is_tiny = outputs <= _FEW and x.size * outputs < _LEAST_REDUCED_BY_LIBRARY
+    return (x[:, None] * weights.T).sum(-1) if is_tiny else x @ weights
 
 
 @_matmul.defjvp
 def _matmul_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     (x, weights), (dx, dweights) = primals, tangents
     by_weights = jax.lax.platform_dependent(x, dweights, cpu=_transposed_first, default=jnp.matmul)
-    return x @ weights, dx @ weights + by_weights
+    return _matmul(x, weights), dx @ weights + by_weights
 
 
 def _transposed_first(x: Array, dweights: Array) -> Array:

@@ -7,7 +7,7 @@ from jaxac.networks.matmul import matmul
 from tests.probes import assert_close
 
 
-@pytest.mark.parametrize("shape", [(3, 5), (5, 5), (5, 2)])
+@pytest.mark.parametrize("shape", [(3, 5), (5, 5), (5, 2), (9, 2), (9, 9)])
 @pytest.mark.parametrize("derivative", [jax.grad, jax.jacfwd, jax.hessian])
 def test_derivatives_are_those_of_the_plain_product(shape, derivative):
     random = np.random.default_rng(0)
