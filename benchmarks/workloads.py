@@ -99,6 +99,14 @@ ON_POLICY = {
     "one-pass": PPO("CartPole-v1", 1024, 8, 1, 1, updates=500, learning_rate=3e-3),
     "breakout": _BREAKOUT,
 }
+# Chosen after the code was tuned, to show whether its speed is general.
+UNSEEN = {
+    "mountain-car": PPO("MountainCar-v0", 200, 40, 3, 5, updates=100, learning_rate=1e-3),
+    "reacher": PPO("Reacher-misc", 96, 50, 5, 3, 60, learning_rate=1e-3, hidden=(128, 128)),
+    "asterix": PPO("Asterix-MinAtar", 128, 32, 2, 4, 80, learning_rate=1e-3, activation="relu"),
+    "acrobot-seeds": PPO("Acrobot-v1", 8, 64, 4, 2, 100, 1e-3, seeds=12, hidden=(48, 48)),
+    "catch": PPO("Catch-bsuite", 24, 20, 2, 2, updates=1500, learning_rate=1e-3, hidden=(96,)),
+}
 OTHER = {
     "cnn": replace(_BREAKOUT, updates=6, network="cnn"),
     **{memory: replace(_GRU, memory=memory) for memory in ("gru", "lstm", "mingru")},
@@ -116,7 +124,7 @@ GPU = {
     "gpu-sac": _SAC,
     "gpu-sac-256-seeds": replace(_SAC, seeds=256),
 }
-WORKLOADS: dict[str, Workload] = {**ON_POLICY, **OFF_POLICY, **OTHER, **GPU}
+WORKLOADS: dict[str, Workload] = {**ON_POLICY, **OFF_POLICY, **UNSEEN, **OTHER, **GPU}
 # What jaxac is timed beside, where it is not rejax.
 BASELINES = {"craftax": "reset every step"} | dict.fromkeys(
     ("gru", "lstm", "mingru"), "Flax's cell"

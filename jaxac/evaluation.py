@@ -28,20 +28,22 @@ class Episode(NamedTuple):
     total_reward: Array
     length: Array
     done: Array
+    key: Key
 
     @classmethod
     def start(cls, agent: Agent, key: Key, number: Array | int = 0) -> "Episode":
-        """`key` is the episode's own, and the same for `step`. `number` is its environment's."""
-        now = varied.reset(agent.env, jax.random.split(key)[0], agent.env_params, number)
-        return cls(now, agent.first_carry(), jnp.float32(0), jnp.int32(0), jnp.bool(False))
+        """`key` is the episode's own. `number` is its environment's."""
+        reset_key, run_key = jax.random.split(key)
+        now = varied.reset(agent.env, reset_key, agent.env_params, number)
+        return cls(now, agent.first_carry(), jnp.float32(0), jnp.int32(0), jnp.bool(False), run_key)
 
-    def step(self, agent: Agent, state: State, key: Key, greedy: bool) -> "Episode":
-        run_key = jax.random.split(key)[1]
-        act_key, step_key = jax.random.split(jax.random.fold_in(run_key, self.length))
+    def step(self, agent: Agent, state: State, greedy: bool) -> "Episode":
+        # Not a split, so that a key that goes unused costs nothing.
+        act_key, step_key = (jax.random.fold_in(self.key, 2 * self.length + i) for i in (0, 1))
         action, carry = agent.act(state, self.now.obs, act_key, self.carry, greedy=greedy)
         result = agent.env.step(step_key, self.now.state, action, agent.env_params)
         now, total_reward = Start(result.obs, result.state), self.total_reward + result.reward
-        return Episode(now, carry, total_reward, self.length + 1, result.done)
+        return Episode(now, carry, total_reward, self.length + 1, result.done, self.key)
 
 
 def evaluate(
@@ -80,7 +82,7 @@ def evaluate_unchecked(
     def play(key: Key, number: Array) -> Evaluation:
         last = jax.lax.while_loop(
             lambda episode: ~episode.done & (episode.length < max_steps),
-            lambda episode: varying_like(episode.step(agent, state, key, greedy), episode),
+            lambda episode: varying_like(episode.step(agent, state, greedy), episode),
             varying_like(Episode.start(agent, key, number), agent, state, key),
         )
         return Evaluation(jnp.where(last.done, last.total_reward, jnp.nan), last.length)

@@ -1,3 +1,4 @@
+import functools
 import math
 import subprocess
 import sys
@@ -7,7 +8,9 @@ from pathlib import Path
 import jax
 import pytest
 
-from benchmarks import racers, scores, tasks, time_to_score
+import jaxac
+from benchmarks import racers, scores, stages, tasks, time_to_score
+from tests.probes import tiny
 
 
 def table(command):
@@ -37,6 +40,28 @@ def test_the_gpu_benchmark_writes_its_tables(tmp_path):
 def test_a_memory_is_timed_beside_its_baseline():
     rows = table("benchmarks.speed --workloads gru --sides jaxac --repeats 1 --scale 0.01")
     assert [row[1] for row in rows] == ["Flax's cell", "jaxac"]
+
+
+@pytest.mark.slow
+def test_the_survey_puts_rejax_and_the_limit_beside_a_row():
+    (row,) = table("benchmarks.survey --matching Acrobot --repeats 1 --scale 0.1")
+    assert all(float(cell.strip(" |").replace(",", "")) > 0 for cell in row[1:])
+
+
+@pytest.mark.slow
+def test_every_operation_is_timed():
+    assert len(table("benchmarks.operations --repeats 1")) == 11
+
+
+def test_every_stage_of_an_update_can_be_traced():
+    agent, key = tiny(), jax.random.key(0)
+
+    def run(stage):
+        state = jaxac.init(agent, key)
+        return stage(state, agent.collect(state, key)[1], key)
+
+    for stage in stages.stages_of(agent).values():
+        assert jax.tree.leaves(jax.eval_shape(functools.partial(run, stage)))
 
 
 def test_a_task_is_timed_and_scored():

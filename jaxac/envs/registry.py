@@ -10,6 +10,7 @@ from jaxac.envs import suites
 from jaxac.envs.adapter import Adapter, whole_params
 from jaxac.envs.dynamics import Dynamics
 from jaxac.envs.gymnax_style import GymnaxStyle, has_old_ends, is_gymnax_style
+from jaxac.envs.importing import import_gymnax
 from jaxac.envs.old_style import OldStyle
 from jaxac.envs.params import is_traced
 from jaxac.types import PyTree
@@ -25,8 +26,7 @@ def names(suite: str | None = None) -> list[str]:
     """The names that need no extra, or those of one suite."""
     if suite is not None:
         return suites.names(suite)
-    import gymnax
-
+    gymnax = import_gymnax()
     from jaxac.envs.textbook import TASKS
 
     return [*gymnax.registered_envs, *TASKS]
@@ -40,8 +40,7 @@ def is_name(name: str) -> bool:
 @functools.cache
 def _by_name(name: str) -> Any:
     """Cached because environments compare by identity: a second one would compile anew."""
-    import gymnax
-
+    gymnax = import_gymnax()
     from jaxac.envs.textbook import TASKS
 
     # An agent may be made inside a trace, but nothing that is kept may belong to it.

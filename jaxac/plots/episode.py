@@ -59,7 +59,7 @@ def _env_states(
     episode = Episode.start(agent, key)
     while not episode.done and episode.length < max_steps:
         yield episode.now.state
-        episode = _step(episode, agent, state, key, greedy)
+        episode = _step(episode, agent, state, greedy)
 
 
 def _drawn_by_gymnax(agent: Agent, states: list[PyTree]) -> list[Image.Image]:

@@ -31,6 +31,13 @@ def test_each_run_is_the_single_run_with_its_settings_and_seed(memory, monkeypat
     assert "8.64k" in one_bar
 
 
+@pytest.mark.parametrize(("hidden", "least", "most"), [(4, 256, 256), (64, 16, 64), (512, 16, 16)])
+def test_a_cpu_takes_as_many_runs_at_a_time_as_stay_in_its_cache(hidden, least, most):
+    agent = tiny("CartPole-v1", hidden=(hidden,) * 2, rollout_length=128, total_steps=10_000)
+    (group,) = Grid.of(agent, {}, 256).groups()
+    assert least <= sweep._batch_size(group, KEY, jax.devices("cpu")) <= most
+
+
 def test_a_run_taken_out_of_a_sweep_trains_on():
     agent = tiny("CartPole-v1")
     runs = jaxac.sweep(agent, KEY, seeds=2, learning_rate=[1e-4, 1e-2], progress=False)
