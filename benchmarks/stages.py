@@ -38,7 +38,7 @@ def stages_of(agent: Any) -> dict[str, Stage]:
 
         def step(_: jax.Array, carry: Any) -> Any:
             held, opt_state = carry
-            gradient = vectors.of_gradient(shaped(held))[0]  # any that changes will do
+            gradient = vectors.of_gradient(shaped(held)).value  # any that changes will do
             return apply(held, shaped, opt_state, gradient, agent.max_grad_norm)[:2]
 
         return jax.lax.fori_loop(0, agent.epochs * agent.minibatches, step, (held, state.opt_state))

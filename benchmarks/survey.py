@@ -120,11 +120,20 @@ def _cells(work: Workload, seconds: dict[str, float], rate: float) -> list[str]:
     speeds = [f"{thousands / seconds[side]:,.1f}" if side in seconds else "" for side in SIDES]
     limit = ""
     if isinstance(work, PPO) and work.network == "mlp":
-        # Acting and the critic's values are one forward pass, which is a third of an epoch.
-        each = work.jaxac_agent().flops_per_sample * (work.epochs + 1 / 3)
-        limit = f"{rate / each / 1e3:,.0f}"
+        limit = f"{rate / _operations_a_step(work) / 1e3:,.0f}"
     theirs, *ours = (seconds.get(side) for side in SIDES)
     return [*speeds, limit, *(f"{theirs / own:.2f}" if theirs else "" for own in ours)]
+
+
+def _operations_a_step(work: PPO) -> float:
+    """Of the matrix products. Acting and the critic's values add one forward pass."""
+    agent = work.jaxac_agent()
+    forward, first_layers = (
+        agent.flops_per_sample / 3,
+        4 * agent.env.observations.size * work.hidden[0],
+    )
+    # Observations need no gradient.
+    return forward + work.epochs * (3 * forward - first_layers)
 
 
 def _operations_a_second(side: int = 2048) -> float:

@@ -35,10 +35,10 @@ class LearningNetworks(struct.PyTreeNode):
         max_grad_norm: Scalar,
     ) -> Self:
         held, held_targets = (
-            {name: vectors.of_parameters({name: tree[name]})[0] for name in tree}
+            {name: vectors.of_parameters({name: tree[name]}).value for name in tree}
             for tree in (params, targets)
         )
-        shapers = tuple((name, vectors.of_parameters({name: params[name]})[1]) for name in params)
+        shapers = tuple((name, vectors.of_parameters({name: params[name]}).shaped) for name in held)
         return cls(held, held_targets, opt_state, rates, max_grad_norm, optimizer, shapers)
 
     @property

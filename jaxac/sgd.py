@@ -130,7 +130,7 @@ def differentiate(
 ) -> tuple[PyTree, Metrics]:
     """The gradient, as `apply_gradient` takes it, and the loss's metrics."""
     gradient, metrics = jax.grad(loss, has_aux=True)(params, *args)
-    return vectors.of_gradient(gradient)[0], metrics
+    return vectors.of_gradient(gradient).value, metrics
 
 
 def apply_gradient(
@@ -148,16 +148,16 @@ def apply_gradient(
         gradient = parted(mean_over_shards(vector, shards))
     gradient, norm = clip_by_norm(gradient, max_grad_norm)
     params = shaped(held)
-    updates, opt_state = optimizer.update(
-        vectors.of_gradient(params)[1](gradient), opt_state, params
-    )
-    return jax.tree.map(jnp.add, held, vectors.of_parameters(updates)[0]), opt_state, norm
+    gradient = vectors.of_gradient(params).shaped(gradient)
+    updates, opt_state = optimizer.update(gradient, opt_state, params)
+    return optax.apply_updates(held, vectors.of_parameters(updates).value), opt_state, norm
 
 
 def clip_by_norm(gradient: PyTree, max_norm: Scalar) -> tuple[PyTree, Array]:
     """The clipped gradient and its former norm. Differentiable at 0 and at an infinite limit."""
     norm = jnp.sqrt(optax.tree.norm(gradient, squared=True) + 1e-30)
-    return optax.tree.scale(jnp.minimum(norm, max_norm) / norm, gradient), norm
+    clipped = optax.tree.scale(jnp.minimum(norm, max_norm) / norm, gradient)
+    return optax.tree.cast_like(clipped, gradient), norm
 
 
 def _take(tree: PyTree, rows: Array) -> PyTree:

@@ -4,7 +4,7 @@ An operation on one vector costs one kernel, but joining and parting the arrays 
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple
 
 import jax
 from jax.flatten_util import ravel_pytree
@@ -14,8 +14,10 @@ from jaxac.types import PyTree
 
 _MOST_JOINED = 2**16  # parameters
 
-# The vector or the tree, and the way back to the tree.
-Joined: TypeAlias = tuple[PyTree, Callable[[PyTree], PyTree]]
+
+class Joined(NamedTuple):
+    value: PyTree  # the vector, or the tree itself
+    shaped: Callable[[PyTree], PyTree]  # from such a value to the tree
 
 
 def is_small(tree: PyTree) -> bool:
@@ -25,11 +27,15 @@ def is_small(tree: PyTree) -> bool:
 
 def of_parameters(tree: PyTree) -> Joined:
     """A CPU would copy each layer out of the vector, and then the vector to update it."""
-    return ravel_pytree(tree) if gpu.is_target() else (tree, _itself)
+    return _joined_if(gpu.is_target(), tree)
 
 
 def of_gradient(tree: PyTree) -> Joined:
-    return ravel_pytree(tree) if gpu.is_target() or is_small(tree) else (tree, _itself)
+    return _joined_if(gpu.is_target() or is_small(tree), tree)
+
+
+def _joined_if(condition: bool, tree: PyTree) -> Joined:
+    return Joined(*ravel_pytree(tree)) if condition else Joined(tree, _itself)
 
 
 def _itself(tree: PyTree) -> PyTree:

@@ -71,3 +71,16 @@ def test_large_networks_learn_as_those_that_are_joined_into_vectors(make, monkey
     jax.clear_caches()
     assert many > few
     assert_close(apart, joined)
+
+
+@pytest.mark.parametrize("width", [2, 2**17])
+def test_each_parameter_keeps_its_type(width):
+    params = {"narrow": jnp.ones(width, jnp.bfloat16), "usual": jnp.ones(2)}
+
+    def loss(params, obs, data):
+        return obs * sum(leaf[0] for leaf in params.values()), {}
+
+    optimizer, ones = optax.sgd(jnp.float32(0.5), momentum=0.9), jnp.ones(4)
+    start = params, optimizer.init(params)
+    new, *_ = sgd.descend(loss, optimizer, *start, ones, ones, sgd.Schedule(1, None), 9.0)
+    assert [(x.dtype, x[0]) for x in new.values()] == [(x.dtype, 0.5) for x in params.values()]

@@ -17,8 +17,12 @@ _QUICK: Options = {"xla_backend_optimization_level": 1}
 
 
 def options_for(agent: Agent, platform: str, mesh: Mesh | None, is_batch: bool) -> Options:
-    if platform != "cpu":
-        return {}
+    """Those that `XLA_FLAGS` does not set already."""
+    options = _for_cpu(agent, mesh, is_batch) if platform == "cpu" else {}
+    return {name: x for name, x in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
+
+
+def _for_cpu(agent: Agent, mesh: Mesh | None, is_batch: bool) -> Options:
     if mesh is not None and mesh.size > 1:
         # Each core has a device's work already.
         return _WIDE_VECTORS | _QUICK | _IN_ORDER | _NO_DIVIDED_LOOPS
@@ -32,5 +36,6 @@ def prefer_wide_vectors() -> None:
     """In every program that this process compiles, unless its own flags say otherwise."""
     ((name, bits),) = _WIDE_VECTORS.items()
     flags = os.environ.get("XLA_FLAGS", "")
-    if name not in flags:
+    names_a_file = flags.strip()[:1] not in ("", "-")
+    if name not in flags and not names_a_file:
         os.environ["XLA_FLAGS"] = f"{flags} --{name}={bits}".lstrip()

@@ -1,5 +1,6 @@
 """A run as the arrays of a checkpoint, and back."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -30,6 +31,7 @@ def restored_state(
 ) -> State:
     """`which` is "state" or "best". `fresh` gives the arrays of a new run, if any are missing."""
     wanted, arrays = named(like), within(checkpoint.arrays, which)
+    arrays |= _parted_moments(arrays, wanted)
     wanted_essentials = {name for name, leaf in wanted.items() if leaf.size and _is_essential(name)}
     for name in wanted_essentials ^ set(filter(_is_essential, arrays)):
         where = "lacks" if name in wanted else "has the extra array"
@@ -65,6 +67,18 @@ def restored_run(
         records=from_arrays(new.records, records),
         evaluations=from_arrays(new.evaluations, within(arrays, "evaluations")),
     )
+
+
+def _parted_moments(arrays: Arrays, wanted: Arrays) -> Arrays:
+    """An optimiser's moments may have been saved as one vector, whatever the network's size."""
+    parted = {}
+    for name in (name for name in arrays.keys() - wanted.keys() if name.startswith("opt_state.")):
+        vector, start = arrays[name], 0
+        for part, like in within(wanted, name).items():
+            size = like.size // math.prod(vector.shape[:-1])
+            parted[f"{name}.{part}"] = vector[..., start : start + size].reshape(like.shape)
+            start += size
+    return parted
 
 
 def _is_essential(name: str) -> bool:

@@ -25,7 +25,8 @@ def product(a: Array, b: Array, dtype: Any) -> Array:
 def _matmul(x: Array, weights: Array) -> Array:
     """Written out, a tiny product fuses with what is around it, and saves a call to a library."""
     (rows, inputs), outputs = x.shape, weights.shape[1]
-    if jax.export.is_symbolic_dim(rows) or rows > _FEW:
+    # One row is mostly one of very many under `vmap`.
+    if jax.export.is_symbolic_dim(rows) or not 1 < rows <= _FEW:
         return x @ weights
     if 0 < inputs <= _FEW:
         return functools.reduce(jnp.add, (x[:, i, None] * weights[i] for i in range(inputs)))

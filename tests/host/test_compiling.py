@@ -12,6 +12,7 @@ from tests.probes import tiny
         ("", "--xla_cpu_prefer_vector_width=512"),
         ("--other", "--other --xla_cpu_prefer_vector_width=512"),
         ("--xla_cpu_prefer_vector_width=128", "--xla_cpu_prefer_vector_width=128"),
+        ("flags.txt", "flags.txt"),
     ],
 )
 def test_wide_vectors_give_way_to_the_users_flags(before, after, monkeypatch):
@@ -20,7 +21,12 @@ def test_wide_vectors_give_way_to_the_users_flags(before, after, monkeypatch):
     assert os.environ["XLA_FLAGS"] == after
 
 
-@pytest.mark.parametrize("platform", ["gpu", "tpu"])
-def test_an_accelerator_gets_none_of_a_cpus_options(platform):
-    assert compiling.options_for(tiny(), "cpu", None, is_batch=False)
-    assert not compiling.options_for(tiny(), platform, None, is_batch=False)
+def test_options_give_way_to_the_users_flags_and_are_only_for_a_cpu(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_prefer_vector_width=128")
+    assert [*compiling.options_for(tiny(), "cpu", None, True)] == ["xla_backend_optimization_level"]
+    assert not compiling.options_for(tiny(), "gpu", None, True)
+
+
+def test_one_run_on_one_device_gets_no_option_that_rounds_otherwise_than_train(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "")
+    assert [*compiling.options_for(tiny(), "cpu", None, False)] == ["xla_cpu_scheduler_type"]
