@@ -21,7 +21,7 @@ from jaxac.types import Array, Key, Metrics, PyTree
 # The work that a device needs in each gradient step to outweigh averaging gradients with others.
 _MIN_FLOPS_PER_SHARD = {"cpu": 1e7, "accelerator": 1e9}
 # Each core repeats the optimiser's step, which only enough rows make up for.
-_MOST_CPU_WEIGHTS_PER_ROW = 300
+_MOST_CPU_WEIGHTS_PER_ROW, _ALWAYS_ENOUGH_ROWS = 300, 512
 
 # Settings that an agent may fix: one gradient step on each batch, and nothing between the
 # advantages and the update.
@@ -192,7 +192,8 @@ class OnPolicy(ActorCritic):
     def useful_shards(self, devices: list[Any]) -> int:
         least: float = _MIN_FLOPS_PER_SHARD["accelerator"]
         if devices[0].platform == "cpu":
-            fewest_rows = self.flops_per_sample / 6 / _MOST_CPU_WEIGHTS_PER_ROW
+            weights = self.flops_per_sample / 6
+            fewest_rows = min(weights / _MOST_CPU_WEIGHTS_PER_ROW, _ALWAYS_ENOUGH_ROWS)
             least = max(_MIN_FLOPS_PER_SHARD["cpu"], fewest_rows * self.flops_per_sample)
         rows = self.num_envs if self.learns_from_sequences else self.batch_steps
         return max(

@@ -51,7 +51,7 @@ def test_devices_are_used_only_where_the_work_divides_and_pays(shape, expected):
     assert jaxac.ppo("CartPole-v1", tuned=False, **settings).useful_shards(CPUS * 4) == expected
 
 
-@pytest.mark.parametrize(("num_envs", "expected"), [(4, 1), (64, 1), (128, 2)])
+@pytest.mark.parametrize(("num_envs", "expected"), [(4, 1), (16, 1), (32, 2)])
 def test_a_wide_network_needs_more_rows_for_each_core(num_envs, expected):
     agent = jaxac.ppo(
         "CartPole-v1", tuned=False, hidden=(512, 512), num_envs=num_envs, rollout_length=128
