@@ -69,7 +69,9 @@ def _compiled(work: Workload, train: Callable[[Any], Any]) -> str:
     keys, h100 = sides.seed_keys(work), jax.sharding.SingleDeviceSharding(topology.devices[0])
     like = jax.ShapeDtypeStruct(keys.shape, keys.dtype, sharding=h100)
     lowered = sides.over_seeds(work, train).lower(like)
-    return lowered.compile({"xla_gpu_autotune_level": 0}).as_text()
+    # Some of XLA's own fused products cannot be compiled without trying them on a GPU.
+    options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+    return lowered.compile(options).as_text()
 
 
 def launches(hlo: str) -> int:
