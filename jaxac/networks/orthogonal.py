@@ -1,35 +1,44 @@
-"""Makes a matrix's columns orthonormal, in the way that is fast for many runs on each platform."""
+"""Uniformly random orthonormal columns, from matrix products alone.
+
+A QR decomposition is slow under `vmap`. On a CPU it also leaves LAPACK's threads spinning for a
+tenth of a second, on the cores that training needs.
+"""
+
+import functools
 
 import jax
 import jax.numpy as jnp
 
 from jaxac.types import Array
 
-_MOST_COLUMNS_ONE_BY_ONE = 128
+_product = functools.partial(jnp.matmul, precision="highest")
 
 
-def orthonormal(matrix: Array) -> Array:
-    """The Q of `matrix` = QR in which R has a positive diagonal."""
-    # On a CPU, jaxlib 0.10 deadlocks if two batched QRs overlap.
-    one_at_a_time = jax.custom_batching.sequential_vmap(_by_qr)
-    # On a GPU, a batched QR calls cuSOLVER once for each run.
-    elsewhere = gram_schmidt if matrix.shape[1] <= _MOST_COLUMNS_ONE_BY_ONE else _by_qr
-    return jax.lax.platform_dependent(matrix, cpu=one_at_a_time, default=elsewhere)
+def orthonormal(normals: Array) -> Array:
+    """From standard normal draws, with no more columns than rows.
+
+    The reflections that a QR decomposition of such draws would find are independent, so each is
+    made from its own column (Stewart, 1980). Their product is I − V A⁻¹ Vᵀ, where A is the upper
+    triangle of VᵀV with half its diagonal (Joffrain et al., 2006).
+    """
+    columns = normals.shape[1]
+    axes = jnp.eye(*normals.shape, dtype=normals.dtype)
+    signs = jnp.where(normals.diagonal() < 0, -1, 1)
+    # With each of squared length 2, the diagonal of A is 1.
+    mirrors = 2**0.5 * _unit_columns(_unit_columns(jnp.tril(normals)) + signs * axes)
+    inverse = _inverse_with_unit_diagonal(jnp.triu(_product(mirrors.T, mirrors), 1))
+    return signs * (_product(mirrors, _product(inverse, mirrors[:columns].T)) - axes)
 
 
-def gram_schmidt(matrix: Array) -> Array:
-    """Takes each column in turn out of the later ones."""
-    position = jnp.arange(matrix.shape[1])
-
-    def take_out(i: Array, q: Array) -> Array:
-        column = jax.lax.dynamic_index_in_dim(q, i, 1)
-        overlaps = (column * q).sum(0)
-        return q - jnp.where(position > i, overlaps / overlaps[i], 0) * column
-
-    q = jax.lax.fori_loop(0, len(position) - 1, take_out, matrix)
-    return q / jnp.linalg.norm(q, axis=0)
+def _unit_columns(matrix: Array) -> Array:
+    return matrix * jax.lax.rsqrt(jnp.square(matrix).sum(0))
 
 
-def _by_qr(matrix: Array) -> Array:
-    q, r = jnp.linalg.qr(matrix)
-    return q * jnp.sign((r * jnp.eye(len(r), dtype=r.dtype)).sum(0))
+def _inverse_with_unit_diagonal(above: Array) -> Array:
+    """Newton's iteration. Each turn doubles the number of diagonals that are exact."""
+
+    def improve(_: int, inverse: Array) -> Array:
+        return inverse + _product(inverse, identity - inverse - _product(above, inverse))
+
+    identity = jnp.eye(len(above), dtype=above.dtype)
+    return jax.lax.fori_loop(1, (len(above) - 1).bit_length(), improve, identity - above)

@@ -1,5 +1,3 @@
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,10 +14,7 @@ def test_kernels_start_orthogonal_and_unrelated():
     assert np.abs(second - third).max() > 0.1
 
 
-def test_many_seeds_never_batch_a_qr_on_a_cpu():
-    """Overlapping batched ones wait for each other's threads for ever."""
-    init = jax.jit(jax.vmap(lambda key: MLP((6,), "tanh", 2).init(key, jnp.ones(3))))
-    traced = init.trace(jax.random.split(jax.random.key(0), 5))
-    calls = re.findall(r".*@lapack.*", traced.lower(lowering_platforms=("cpu",)).as_text())
-    assert calls
-    assert not [call for call in calls if "<5x" in call]
+def test_the_first_weights_need_no_lapack():
+    """Its threads spin on after a call, and batched calls that overlap can deadlock."""
+    init = jax.jit(lambda key: MLP((6,), "tanh", 2).init(key, jnp.ones(3)))
+    assert "lapack" not in init.lower(jax.random.key(0)).as_text()

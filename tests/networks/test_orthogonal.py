@@ -1,12 +1,32 @@
+import jax
 import numpy as np
 import pytest
 
-from jaxac.networks.orthogonal import gram_schmidt, orthonormal
+from jaxac.networks.orthogonal import orthonormal
 
 
-@pytest.mark.parametrize("function", [gram_schmidt, orthonormal])
-@pytest.mark.parametrize("shape", [(64, 64), (400, 3), (5, 1)])
-def test_gives_the_q_whose_r_has_a_positive_diagonal(function, shape):
-    matrix = np.random.default_rng(0).normal(size=shape)
-    q, r = np.linalg.qr(matrix)
-    np.testing.assert_allclose(function(np.float32(matrix)), q * np.sign(np.diag(r)), atol=1e-4)
+def reflected_one_by_one(normals):
+    """Column k is where the reflections up to the kth take the kth axis."""
+    rows, columns = normals.shape
+    q, signs = np.eye(rows), np.sign(normals.diagonal())
+    for k, column in enumerate(np.tril(normals).T):
+        mirror = column + signs[k] * np.linalg.norm(column) * np.eye(rows)[k]
+        q -= 2 * np.outer(q @ mirror, mirror) / (mirror @ mirror)
+    return -signs * q[:, :columns]
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (300, 300), (400, 3), (5, 5), (5, 1), (1, 1)])
+def test_is_a_product_of_reflections(shape):
+    normals = np.random.default_rng(0).normal(size=shape)
+    q = jax.jit(orthonormal)(np.float32(normals))
+    np.testing.assert_allclose(q, reflected_one_by_one(normals), atol=1e-5)
+    np.testing.assert_allclose(q.T @ q, np.eye(shape[1]), atol=1e-5)
+
+
+def test_has_the_moments_of_a_uniformly_random_orthogonal_matrix():
+    normals = jax.random.normal(jax.random.key(0), (20_000, 4, 4))
+    q = np.asarray(jax.jit(jax.vmap(orthonormal))(normals))
+    np.testing.assert_allclose(np.cov(q.reshape(-1, 16).T), np.eye(16) / 4, atol=0.01)
+    np.testing.assert_allclose(q.mean(0), 0, atol=0.02)
+    np.testing.assert_allclose((q**4).mean(0), 3 / (4 * 6), atol=0.01)
+    assert abs(np.linalg.det(q).mean()) < 0.03
