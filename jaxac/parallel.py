@@ -1,18 +1,27 @@
 """What lets one piece of code run alone, under `vmap` and under `shard_map`."""
 
+import os
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from jaxac.types import Array, PyTree
 
 DEVICE_AXIS = "jaxac_devices"
 
 
-def mean_over_shards(x: Array, shards: int) -> Array:
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def mean_over_shards(tree: PyTree, shards: int) -> PyTree:
     """The mean over the devices that share one run's environments. They wait at each call."""
-    return x if shards == 1 else jax.lax.pmean(x, DEVICE_AXIS)
+    if shards == 1:
+        return tree
+    vector, parted = ravel_pytree(tree)
+    return parted(jax.lax.pmean(vector, DEVICE_AXIS))
 
 
 def varying_like(tree: PyTree, *others: PyTree) -> PyTree:
@@ -58,6 +67,19 @@ def zeros_unless(needed: Array, function: Callable[..., PyTree], *args: PyTree) 
         lambda: varying_like(once(*args), args),
         lambda: zeros_like_result(once, *args),
     )
+
+
+def changed_if(
+    needed: Array, change: Callable[[PyTree], tuple[PyTree, PyTree]], old: PyTree
+) -> tuple[PyTree, PyTree]:
+    """`change(old)`, which is the new value and its metrics, or else `old` and zeros at no cost."""
+    once = jax.jit(change)
+    unchanged = old, zeros_like_result(once, old)[1]
+
+    def each_run() -> tuple[PyTree, PyTree]:
+        return jax.lax.cond(needed, lambda: varying_like(once(old), old), lambda: unchanged)
+
+    return jax.lax.cond(anywhere(needed), each_run, lambda: unchanged)
 
 
 def zeros_like_result(function: Callable[..., PyTree], *args: PyTree) -> PyTree:

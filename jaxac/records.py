@@ -20,7 +20,7 @@ class Records(struct.PyTreeNode):
     update: Array  # the counts at each window's end
     step: Array
     first_update: Array  # where the first window starts
-    counted_from: Array  # later than that if a run was extended, which leaves early windows empty
+    counted_from: Array  # where learning's metrics start: after a warm-up, or as a run was extended
     # A window is so many updates, or so many steps if the number of updates is not known.
     window: int = struct.field(pytree_node=False)
     by_steps: bool = struct.field(pytree_node=False)
@@ -46,7 +46,7 @@ class Records(struct.PyTreeNode):
             count = math.ceil(num_updates / window)
         sums = jnp.zeros((count, len(every_name) - 2), jnp.float32)
         counts = jnp.zeros(count, jnp.int32), jnp.zeros(count, jnp.float32)
-        starts = first_update, first_update
+        starts = first_update, jnp.maximum(first_update, agent.warmup_updates)
         return cls(sums, sums, *counts, *starts, window, num_updates is None, *names)
 
     @property
@@ -94,15 +94,16 @@ class Records(struct.PyTreeNode):
             "update": self.update,
             "step": self.step,
             "episodes": episodes,
-            **{
-                name: jnp.where(episodes > 0, total / jnp.maximum(episodes, 1), jnp.nan)
-                for name, total in zip(self.episode_names, totals, strict=True)
-            },
-            **{
-                name: total / updates
-                for name, total in zip(self.learning_names, learning, strict=True)
-            },
+            **_means(self.episode_names, totals, episodes),
+            **_means(self.learning_names, learning, updates),
         }
+
+
+def _means(names: tuple[str, ...], totals: list[Array], count: Array) -> Metrics:
+    return {
+        name: jnp.where(count > 0, total / jnp.maximum(count, 1), jnp.nan)
+        for name, total in zip(names, totals, strict=True)
+    }
 
 
 def as_row(report: Report, shards: int) -> tuple[Array, Array]:

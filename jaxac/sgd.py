@@ -10,7 +10,8 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from jaxac import slices, vectors
-from jaxac.parallel import mean_over_shards, zeros_like_result, zeros_unless
+from jaxac.parallel import changed_if, mean_over_shards, zeros_like_result
+from jaxac.run_groups import in_groups
 from jaxac.shuffle import permutations
 from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
@@ -61,7 +62,8 @@ def descend(
         )
         return (held, opt_state), metrics | {"gradient_norm": norm}
 
-    (held, opt_state), metrics = _follow(schedule, step, (held, opt_state))
+    rows = len(jax.tree.leaves(obs)[0]) if schedule.rows is None else schedule.rows.shape[1]
+    (held, opt_state), metrics = in_groups(lambda: _follow(schedule, step, (held, opt_state)), rows)
     return shaped(held), opt_state, metrics
 
 
@@ -111,10 +113,7 @@ def _follow(schedule: Schedule, step: _Step, first: _Carry) -> tuple[_Carry, Met
 
 def _step_if_used(step: _Step, used_rows: Array, carry: _Carry, rows: Array) -> PyTree:
     """Even a zero gradient would move an optimiser with momentum."""
-    is_used = rows[0] < used_rows
-    new = zeros_unless(is_used, step, carry, rows)
-    old = carry, jax.tree.map(jnp.zeros_like, new[1])
-    return jax.tree.map(functools.partial(jnp.where, is_used), new, old)
+    return changed_if(rows[0] < used_rows, lambda carry: step(carry, rows), carry)
 
 
 def means(metrics: Metrics) -> Metrics:
@@ -143,10 +142,7 @@ def apply_gradient(
     shards: int = 1,
 ) -> tuple[PyTree, PyTree, Array]:
     """One step on `vectors.of_parameters`. Also returns the gradient's norm before clipping."""
-    if shards > 1:
-        vector, parted = ravel_pytree(gradient)
-        gradient = parted(mean_over_shards(vector, shards))
-    gradient, norm = clip_by_norm(gradient, max_grad_norm)
+    gradient, norm = clip_by_norm(mean_over_shards(gradient, shards), max_grad_norm)
     params = shaped(held)
     gradient = vectors.of_gradient(params).shaped(gradient)
     updates, opt_state = optimizer.update(gradient, opt_state, params)

@@ -16,7 +16,7 @@ _MOST_JOINED = 2**16  # parameters
 
 
 class Joined(NamedTuple):
-    value: PyTree  # the vector, or the tree itself
+    value: PyTree  # the vector, or several arrays
     shaped: Callable[[PyTree], PyTree]  # from such a value to the tree
 
 
@@ -26,16 +26,25 @@ def is_small(tree: PyTree) -> bool:
 
 
 def of_parameters(tree: PyTree) -> Joined:
-    """A CPU would copy each layer out of the vector, and then the vector to update it."""
-    return _joined_if(gpu.is_target(), tree)
+    """A CPU would copy each matrix out of the vector, so there only the biases are joined.
+
+    That leaves few enough updates that XLA hands none to another thread.
+    """
+    if gpu.is_target():
+        return Joined(*ravel_pytree(tree))
+    leaves, structure = jax.tree.flatten(tree)
+    matrices = {i: leaf for i, leaf in enumerate(leaves) if leaf.ndim > 1}
+    vector, parted = ravel_pytree({i: leaf for i, leaf in enumerate(leaves) if i not in matrices})
+
+    def shaped(value: PyTree) -> PyTree:
+        return jax.tree.unflatten(structure, jax.tree.leaves(value[0] | parted(value[1])))
+
+    return Joined((matrices, vector), shaped)
 
 
 def of_gradient(tree: PyTree) -> Joined:
-    return _joined_if(gpu.is_target() or is_small(tree), tree)
-
-
-def _joined_if(condition: bool, tree: PyTree) -> Joined:
-    return Joined(*ravel_pytree(tree)) if condition else Joined(tree, _itself)
+    is_joined = gpu.is_target() or is_small(tree)
+    return Joined(*ravel_pytree(tree)) if is_joined else Joined(tree, _itself)
 
 
 def _itself(tree: PyTree) -> PyTree:

@@ -112,6 +112,11 @@ class Agent(struct.PyTreeNode):
         return self.total_steps // self.batch_steps
 
     @property
+    def warmup_updates(self) -> int:
+        """Those before any learning. They report zeros for it, which the metrics leave out."""
+        return 0
+
+    @property
     def planned_steps(self) -> int:
         return self.total_steps if self.num_updates is None else self.num_updates * self.batch_steps
 

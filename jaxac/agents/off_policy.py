@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxac import checks, losses, memory, rollout
+from jaxac import checks, gpu, losses, memory, rollout
 from jaxac.agents.base import Report, State
 from jaxac.agents.learner import Learner
 from jaxac.agents.settings import AUTO, static, traced
@@ -19,8 +19,9 @@ from jaxac.envs import Env
 from jaxac.envs.spaces import Box, Discrete
 from jaxac.features import Features
 from jaxac.learning_networks import LearningNetworks
-from jaxac.parallel import varying_like
+from jaxac.parallel import changed_if, varying_like, zeros_like_result
 from jaxac.replay import Replay, Transitions
+from jaxac.run_groups import in_groups
 from jaxac.types import Array, Key, Metrics, PyTree, Scalar
 
 # Final observations then add a sixteenth to the buffer's observations.
@@ -118,16 +119,25 @@ class OffPolicy(Learner):
             # As one vector, the metrics cost the loop one write.
             return networks, {tuple(metrics): jnp.stack([*metrics.values()])}
 
+        @jax.jit
+        def all_rounds(networks: LearningNetworks) -> tuple[LearningNetworks, Metrics]:
+            inputs = minibatches, noise, self._due_rounds(state)
+            networks, history = jax.lax.scan(one_round, networks, inputs)
+            ((names, values),) = history.items()
+            return networks, dict(zip(names, values.mean(0), strict=True))
+
         trees = state.params, state.targets, state.opt_state
         rates = self.rates_at(self.share_left(state))
         old = LearningNetworks.of(*trees, self.optimizer, rates, self.max_grad_norm)
-        new, history = jax.lax.scan(
-            one_round, varying_like(old, state), (minibatches, noise, self._due_rounds(state))
-        )
-        new = _choose(~self.is_warming_up(state), new, old)
+        old, is_learning = varying_like(old, state), ~self.is_warming_up(state)
+        if gpu.is_target():
+            unchanged = old, zeros_like_result(all_rounds, old)[1]
+            new, metrics = _choose(is_learning, all_rounds(old), unchanged)
+        else:
+            new, metrics = in_groups(
+                lambda: changed_if(is_learning, all_rounds, old), self.batch_size
+            )
         params, targets, opt_state = new.params, new.targets, new.opt_state
-        ((names, values),) = history.items()
-        metrics = dict(zip(names, values.mean(0), strict=True))
         return state.replace(params=params, targets=targets, opt_state=opt_state), metrics
 
     def improve_critic(

@@ -1,7 +1,6 @@
 """Which devices a run uses, and getting its results back from them."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -12,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxac import checks
 from jaxac.checks import is_key
 from jaxac.host.compiling import prefer_wide_vectors
-from jaxac.parallel import DEVICE_AXIS
+from jaxac.parallel import DEVICE_AXIS, usable_cores
 from jaxac.storage.arrays import from_arrays, to_arrays
 from jaxac.types import PyTree
 
@@ -28,9 +27,7 @@ def use_cpu_cores(count: int | None = None) -> None:
     number of cores that this process may use. An accelerator, if there is one, stays the default.
     It also lets XLA use the CPU's widest vectors, through `XLA_FLAGS`.
     """
-    if count is None:
-        count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = checks.count("count", count)
+    count = usable_cores() if count is None else checks.count("count", count)
     try:
         jax.config.update("jax_num_cpu_devices", count)
     except RuntimeError as error:

@@ -64,7 +64,8 @@ class Run(NamedTuple):
         for name in set(names) & set(records.columns):
             raise ValueError(f"two metrics are named {name!r}; see info_metrics")
         evaluations = {name: jnp.full_like(records.step, jnp.nan) for name in names}
-        records, state = records.replace(counted_from=state.update), state.replace(replay=None)
+        records = records.replace(counted_from=jnp.maximum(records.counted_from, state.update))
+        state = state.replace(replay=None)
         return cls(state, records, evaluations, state, jnp.float32(-math.inf))
 
     def with_replay(self, replay: Any) -> "Run":

@@ -192,6 +192,14 @@ def test_learning_starts_after_the_warm_up_and_the_target_is_copied_on_time():
         assert_same_bits(state.targets, copied)
 
 
+def test_the_metrics_of_learning_leave_out_the_warm_up():
+    each = jaxac.train(small_dqn(), KEY)[1]["value_loss"]
+    assert np.isnan(each[:3]).all()
+    assert (each[3:] > 0).all()
+    pairs = jaxac.fit(small_dqn(max_records=5), KEY, progress=False)[1]["value_loss"]
+    np.testing.assert_allclose(pairs, [np.nan, each[3], *each[4:].reshape(3, 2).mean(1)], rtol=1e-5)
+
+
 def test_the_default_tau_follows_a_replaced_target_period():
     assert small_dqn(target_period=1).replace(target_period=4).target_rate == 1
     assert small_dqn().replace(target_period=1).target_rate == 0.01
