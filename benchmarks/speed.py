@@ -55,15 +55,20 @@ def main() -> None:
 def add_arguments(parser: argparse.ArgumentParser, workloads: list[str], sides: list[str]) -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=workloads)
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=sides)
+    add_lengths(parser)
+
+
+def add_lengths(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each side")
     parser.add_argument("--scale", type=float, default=1.0, help="factor on each run's length")
 
 
 def chosen(arguments: argparse.Namespace) -> dict[str, Workload]:
-    def scaled(work: Workload) -> Workload:
-        return dataclasses.replace(work, updates=max(round(work.updates * arguments.scale), 1))
+    return {name: scaled(WORKLOADS[name], arguments.scale) for name in arguments.workloads}
 
-    return {name: scaled(WORKLOADS[name]) for name in arguments.workloads}
+
+def scaled(work: Workload, factor: float) -> Workload:
+    return dataclasses.replace(work, updates=max(round(work.updates * factor), 1))
 
 
 def measure(

@@ -2,18 +2,19 @@
 
 import argparse
 import contextlib
+import functools
 import statistics
 import tempfile
 import timeit
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 
 from benchmarks.off_policy import DQN, PQN, SAC, TD3
 from benchmarks.sides import SIDES
-from benchmarks.speed import row
+from benchmarks.speed import add_lengths, row, scaled
 from benchmarks.worker import Trainer, Worker
 from benchmarks.workloads import PPO, Workload
 
@@ -24,7 +25,7 @@ class Unmatched:
 
     agent: str
     env: str
-    updates: int  # here, thousands of steps
+    updates: int
     memory: str | None = None
     seeds: int = 1
 
@@ -37,7 +38,8 @@ class Unmatched:
 
         memory = {"memory": self.memory} if self.memory else {}
         make = getattr(jaxac, self.agent)
-        return make(self.env, tuned=False, total_steps=1000 * self.updates, **memory)
+        agent = functools.partial(make, self.env, tuned=False, **memory)
+        return agent(total_steps=self.updates * agent().batch_steps)
 
 
 def _ppo(num_envs: int, length: int, updates: int, env: str = "CartPole-v1", **rest: Any) -> PPO:
@@ -69,21 +71,20 @@ ROWS: dict[str, Any] = {
     "`sac`, width 256": SAC("Pendulum-v1", num_envs=1, updates=400, hidden=(256, 256)),
     "`td3`, 30 seeds": TD3("Pendulum-v1", num_envs=3, updates=100, seeds=30, batch_size=100),
     "`ppo`, GRU": Unmatched("ppo", "CartPole-v1", 50, memory="gru"),
-    "`a2c`": Unmatched("a2c", "Acrobot-v1", 500),
-    "`td_actor_critic`": Unmatched("td_actor_critic", "Pendulum-v1", 500),
-    "`reinforce`": Unmatched("reinforce", "CartPole-v1", 500),
-    "`ddpg`": Unmatched("ddpg", "Pendulum-v1", 15),
+    "`a2c`": Unmatched("a2c", "Acrobot-v1", 4000),
+    "`td_actor_critic`": Unmatched("td_actor_critic", "Pendulum-v1", 15_000),
+    "`reinforce`": Unmatched("reinforce", "CartPole-v1", 250),
+    "`ddpg`": Unmatched("ddpg", "Pendulum-v1", 500),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--matching", default="", help="only the rows whose name has this text")
-    parser.add_argument("--repeats", type=int, default=3, help="timed runs of each side")
-    parser.add_argument("--scale", type=float, default=1.0, help="factor on each run's length")
+    add_lengths(parser)
     arguments = parser.parse_args()
     works = {
-        name: replace(work, updates=max(round(work.updates * arguments.scale), 1))
+        name: scaled(work, arguments.scale)
         for name, work in ROWS.items()
         if arguments.matching in name
     }

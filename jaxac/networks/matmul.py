@@ -47,8 +47,12 @@ def _transposed_first(x: Array, dweights: Array) -> Array:
     XLA's fast CPU kernel cannot read its left operand transposed. Without the barrier, XLA folds
     the transpose into the product and falls back on a kernel that takes three times as long.
     """
-    barrier = jax.lax.optimization_barrier
     inputs, outputs = dweights.shape
     if inputs <= outputs:
-        return jnp.einsum("ib,io->bo", barrier(x.T), dweights)
-    return barrier(jnp.einsum("oi,bi->ob", barrier(dweights.T), x)).T
+        return jnp.einsum("ib,io->bo", _in_memory(x.T), dweights)
+    return _in_memory(jnp.einsum("oi,bi->ob", jax.lax.optimization_barrier(dweights.T), x)).T
+
+
+def _in_memory(matrix: Array) -> Array:
+    """Flat, since XLA would keep a matrix in its old layout and then copy it a second time."""
+    return jax.lax.optimization_barrier(matrix.reshape(-1)).reshape(matrix.shape)

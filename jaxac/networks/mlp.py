@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from jaxac import gpu
 from jaxac.networks.matmul import matmul
-from jaxac.networks.orthogonal import orthonormal
+from jaxac.networks.orthogonal import each_orthonormal
 from jaxac.types import Array, Key, PyTree
 
 ACTIVATIONS = {
@@ -88,12 +88,12 @@ def _initial_layers(key: Key, widths: tuple[int, ...], hidden: int) -> list[PyTr
     of a second to a CPU's compilation.
     """
     shapes = list(itertools.pairwise(widths))
-    sizes = [(inputs + 1) * outputs for inputs, outputs in shapes]
+    sizes = [size for inputs, outputs in shapes for size in (outputs, inputs * outputs)]
     draws = jax.lax.split(jax.random.normal(key, (sum(sizes),), jnp.float32), sizes)
-    scales = [_HIDDEN_SCALES] * hidden + [_OUTPUT_SCALES] * (len(shapes) - hidden)
+    tall = [draw.reshape(max(shape), -1) for draw, shape in zip(draws[1::2], shapes, strict=True)]
     layers = []
-    for (inputs, outputs), draw, (gain, bias_deviation) in zip(shapes, draws, scales, strict=True):
-        q = gain * orthonormal(draw[outputs:].reshape(max(inputs, outputs), -1))
-        kernel = q if inputs >= outputs else q.T
-        layers.append({"kernel": kernel, "bias": bias_deviation * draw[:outputs]})
+    for number, (bias, q) in enumerate(zip(draws[::2], each_orthonormal(tall), strict=True)):
+        gain, bias_deviation = _HIDDEN_SCALES if number < hidden else _OUTPUT_SCALES
+        kernel = q if q.shape == shapes[number] else q.T
+        layers.append({"kernel": gain * kernel, "bias": bias_deviation * bias})
     return layers

@@ -11,7 +11,26 @@ import jax.numpy as jnp
 
 from jaxac.types import Array
 
+_MOST_PADDED = 2**20  # rows × columns²
 _product = functools.partial(jnp.matmul, precision="highest")
+
+
+def each_orthonormal(matrices: list[Array]) -> list[Array]:
+    """The small ones go as one padded batch, since they take longer to compile than to compute."""
+    small = {i: x for i, x in enumerate(matrices) if x.size * x.shape[1] <= _MOST_PADDED}
+    shape = [max((x.shape[axis] for x in small.values()), default=1) for axis in (0, 1)]
+
+    def padded(x: Array) -> Array:
+        rows, columns = x.shape
+        later_axes = jnp.eye(*shape, dtype=x.dtype) * (jnp.arange(shape[1]) >= columns)
+        return later_axes + jnp.pad(x, [(0, shape[0] - rows), (0, shape[1] - columns)])
+
+    batch = jax.vmap(orthonormal)(jnp.stack([*map(padded, small.values())])) if small else []
+    done = dict(zip(small, batch, strict=True))
+    return [
+        done[i][: len(x), : x.shape[1]] if i in done else orthonormal(x)
+        for i, x in enumerate(matrices)
+    ]
 
 
 def orthonormal(normals: Array) -> Array:
@@ -21,17 +40,13 @@ def orthonormal(normals: Array) -> Array:
     made from its own column (Stewart, 1980). Their product is I − V A⁻¹ Vᵀ, where A is the upper
     triangle of VᵀV with half its diagonal (Joffrain et al., 2006).
     """
-    columns = normals.shape[1]
+    columns, diagonal = jnp.tril(normals), normals.diagonal()
     axes = jnp.eye(*normals.shape, dtype=normals.dtype)
-    signs = jnp.where(normals.diagonal() < 0, -1, 1)
-    # With each of squared length 2, the diagonal of A is 1.
-    mirrors = 2**0.5 * _unit_columns(_unit_columns(jnp.tril(normals)) + signs * axes)
+    lengths, signs = jnp.linalg.norm(columns, axis=0), jnp.where(diagonal < 0, -1, 1)
+    # Each has the squared length 2, so that the diagonal of A is 1.
+    mirrors = (columns + signs * lengths * axes) / jnp.sqrt(lengths * (lengths + abs(diagonal)))
     inverse = _inverse_with_unit_diagonal(jnp.triu(_product(mirrors.T, mirrors), 1))
-    return signs * (_product(mirrors, _product(inverse, mirrors[:columns].T)) - axes)
-
-
-def _unit_columns(matrix: Array) -> Array:
-    return matrix * jax.lax.rsqrt(jnp.square(matrix).sum(0))
+    return signs * (_product(mirrors, _product(inverse, mirrors[: len(inverse)].T)) - axes)
 
 
 def _inverse_with_unit_diagonal(above: Array) -> Array:

@@ -26,9 +26,10 @@ def test_on_one_device_fit_gives_the_bits_of_train_however_it_is_chunked(env, ma
         assert_same_bits(jaxac.fit(agent, KEY, progress=False, devices=jax.devices()[:1]), expected)
 
 
-def test_two_devices_share_statistics_gradients_and_metrics():
+@pytest.mark.parametrize("hidden", [(64, 64), (260, 260)])
+def test_two_devices_share_statistics_gradients_and_metrics(hidden):
     """With no shuffle, dividing the environments changes nothing but rounding."""
-    agent = jaxac.a2c(AIM, num_envs=64, rollout_length=128, total_steps=4 * 8192)
+    agent = jaxac.a2c(AIM, hidden=hidden, num_envs=64, rollout_length=128, total_steps=4 * 8192)
     assert agent.useful_shards(CPUS) == 2
     state, metrics = jaxac.fit(agent, KEY, progress=False, devices=CPUS)
     assert_close((state, metrics), jaxac.train(agent, KEY))

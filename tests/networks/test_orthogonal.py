@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxac.networks.orthogonal import orthonormal
+from jaxac.networks.orthogonal import each_orthonormal, orthonormal
 
 
 def reflected_one_by_one(normals):
@@ -15,12 +15,13 @@ def reflected_one_by_one(normals):
     return -signs * q[:, :columns]
 
 
-@pytest.mark.parametrize("shape", [(64, 64), (300, 300), (400, 3), (5, 5), (5, 1), (1, 1)])
-def test_is_a_product_of_reflections(shape):
-    normals = np.random.default_rng(0).normal(size=shape)
-    q = jax.jit(orthonormal)(np.float32(normals))
-    np.testing.assert_allclose(q, reflected_one_by_one(normals), atol=1e-5)
-    np.testing.assert_allclose(q.T @ q, np.eye(shape[1]), atol=1e-5)
+@pytest.mark.parametrize("shapes", [[(64, 64), (300, 300), (400, 3), (5, 5), (1, 1)], [(150, 99)]])
+def test_each_is_a_product_of_reflections(shapes):
+    matrices = [np.random.default_rng(0).normal(size=shape) for shape in shapes]
+    found = jax.jit(each_orthonormal)([np.float32(normals) for normals in matrices])
+    for normals, q in zip(matrices, found, strict=True):
+        np.testing.assert_allclose(q, reflected_one_by_one(normals), atol=1e-5)
+        np.testing.assert_allclose(q.T @ q, np.eye(q.shape[1]), atol=1e-5)
 
 
 def test_has_the_moments_of_a_uniformly_random_orthogonal_matrix():
