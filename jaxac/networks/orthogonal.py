@@ -18,15 +18,18 @@ _product = functools.partial(jnp.matmul, precision="highest")
 def each_orthonormal(matrices: list[Array]) -> list[Array]:
     """The small ones go as one padded batch, since they take longer to compile than to compute."""
     small = {i: x for i, x in enumerate(matrices) if x.size * x.shape[1] <= _MOST_PADDED}
-    shape = [max((x.shape[axis] for x in small.values()), default=1) for axis in (0, 1)]
+    height = max((len(x) for x in small.values()), default=0)
+    width = max((x.shape[1] for x in small.values()), default=0)
 
     def padded(x: Array) -> Array:
         rows, columns = x.shape
-        later_axes = jnp.eye(*shape, dtype=x.dtype) * (jnp.arange(shape[1]) >= columns)
-        return later_axes + jnp.pad(x, [(0, shape[0] - rows), (0, shape[1] - columns)])
+        later_axes = jnp.eye(height, width, dtype=x.dtype) * (jnp.arange(width) >= columns)
+        return later_axes + jnp.pad(x, [(0, height - rows), (0, width - columns)])
 
-    batch = jax.vmap(orthonormal)(jnp.stack([*map(padded, small.values())])) if small else []
-    done = dict(zip(small, batch, strict=True))
+    done: dict[int, Array] = {}
+    if small:
+        batch = jax.vmap(orthonormal)(jnp.stack([*map(padded, small.values())]))
+        done = dict(zip(small, batch, strict=True))
     return [
         done[i][: len(x), : x.shape[1]] if i in done else orthonormal(x)
         for i, x in enumerate(matrices)
@@ -41,7 +44,7 @@ def orthonormal(normals: Array) -> Array:
     triangle of VᵀV with half its diagonal (Joffrain et al., 2006).
     """
     columns, diagonal = jnp.tril(normals), normals.diagonal()
-    axes = jnp.eye(*normals.shape, dtype=normals.dtype)
+    axes = jnp.eye(len(normals), len(diagonal), dtype=normals.dtype)
     lengths, signs = jnp.linalg.norm(columns, axis=0), jnp.where(diagonal < 0, -1, 1)
     # Each has the squared length 2, so that the diagonal of A is 1.
     mirrors = (columns + signs * lengths * axes) / jnp.sqrt(lengths * (lengths + abs(diagonal)))
