@@ -68,7 +68,7 @@ def test_an_off_policy_agent_neither_takes_nor_bootstraps_from_a_masked_action(m
 
     _, metrics = jaxac.advance(agent, state, agent.num_updates)
     assert 0.1 < metrics["episode_return"].mean() < metrics["episode_return"].max() <= 1
-    assert metrics.get("temperature", np.zeros(1)).max() < 1
+    assert np.nanmax(metrics.get("temperature", 0)) < 1
 
 
 def test_the_critic_sees_privileged_entries_and_no_policy_does():

@@ -351,7 +351,7 @@ class Soft(EveryAgent):
     def test_the_temperature_stays_positive_under_steps_far_larger_than_itself(self, agent):
         settings = {"initial_temperature": 1e-3, "temperature_learning_rate": 0.01}
         _, metrics = train(agent.replace(learning_rate=0, **settings))
-        assert 0 < metrics["temperature"].min() < 1e-6
+        assert 0 < metrics["temperature"][metrics["update"] > agent.warmup_updates].min() < 1e-6
 
 
 class TestSAC(Soft):

@@ -265,7 +265,8 @@ def test_the_buffer_is_updated_in_place(runs):
 def test_train_can_be_differentiated():
     """Through the buffer, the targets, the temperature and the sampled actions."""
     shape = {"total_steps": 24, "rollout_length": 4, "n_steps": 2, "activation": "tanh"}
-    agent = jaxac.sac(AIM, env_params={"terminate_at": 3}, **SMALL, **shape)
+    # Where the least of two critics changes, the result jumps, and differences are no oracle.
+    agent = jaxac.sac(AIM, env_params={"terminate_at": 3}, num_critics=1, **SMALL, **shape)
     settings = {"learning_rate": 0.01, "gamma": 0.8, "initial_temperature": 0.5, "tau": 0.3}
 
     @jax.jit

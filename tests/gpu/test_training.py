@@ -38,7 +38,9 @@ def test_runs_under_vmap_change_the_parameters_as_plain_ones_do(as_on_gpu, name,
     def change(agent, key):
         before, (after, metrics) = jaxac.init(agent, key), jaxac.train(agent, key)
         moved = jax.tree.map(lambda a, b: (a - b).ravel(), after.params, before.params)
-        return jnp.concatenate(jax.tree.leaves(moved)), metrics["value_loss"]
+        return jnp.concatenate(jax.tree.leaves(moved)), metrics["value_loss"][
+            agent.warmup_updates :
+        ]
 
     changes = jax.jit(jax.vmap(change, (None, 0)))
     expected = on_cpu(changes, agent, KEYS)
