@@ -63,6 +63,12 @@ ROWS: dict[str, Any] = {
     "37 × 53 steps, widths 100 and 50": _ppo(37, 53, 100, minibatches=1, hidden=(100, 50)),
     "1,009 × 30 steps, Acrobot": _ppo(1009, 30, 10, "Acrobot-v1", minibatches=6),
     "Pendulum": _ppo(64, 64, 80, "Pendulum-v1"),
+    "MountainCar": _ppo(200, 40, 60, "MountainCar-v0", epochs=3, minibatches=5),
+    "Reacher, width 128": _ppo(
+        96, 50, 30, "Reacher-misc", epochs=5, minibatches=3, hidden=(128, 128)
+    ),
+    "Catch, one layer": _ppo(24, 20, 900, "Catch-bsuite", epochs=2, minibatches=2, hidden=(96,)),
+    "Asterix": _ppo(128, 32, 50, "Asterix-MinAtar", epochs=2, activation="relu"),
     "SpaceInvaders": _ppo(48, 100, 20, "SpaceInvaders-MinAtar", activation="relu"),
     "Breakout, CNN": _ppo(32, 32, 2, "Breakout-MinAtar", activation="relu", network="cnn"),
     "`dqn`, 100 environments": DQN("Acrobot-v1", num_envs=100, updates=3000),

@@ -101,11 +101,11 @@ ON_POLICY = {
 }
 # Chosen after the code was tuned, to show whether its speed is general.
 UNSEEN = {
-    "mountain-car": PPO("MountainCar-v0", 200, 40, 3, 5, updates=100, learning_rate=1e-3),
-    "reacher": PPO("Reacher-misc", 96, 50, 5, 3, 60, learning_rate=1e-3, hidden=(128, 128)),
-    "asterix": PPO("Asterix-MinAtar", 128, 32, 2, 4, 80, learning_rate=1e-3, activation="relu"),
-    "acrobot-seeds": PPO("Acrobot-v1", 8, 64, 4, 2, 100, 1e-3, seeds=12, hidden=(48, 48)),
-    "catch": PPO("Catch-bsuite", 24, 20, 2, 2, updates=1500, learning_rate=1e-3, hidden=(96,)),
+    "hill": PPO("MountainCarContinuous-v0", 512, 24, 3, 4, updates=70, learning_rate=1e-3),
+    "freeway": PPO("Freeway-MinAtar", 40, 64, 3, 4, 80, learning_rate=1e-3, activation="relu"),
+    "four-rooms": PPO("FourRooms-misc", 300, 16, 4, 6, 100, learning_rate=1e-3, hidden=(80, 80)),
+    "pendulum-seeds": PPO("Pendulum-v1", 6, 100, 5, 3, 120, 1e-3, seeds=10, hidden=(40, 40)),
+    "deep-sea": PPO("DeepSea-bsuite", 32, 24, 3, 2, 600, learning_rate=1e-3, hidden=(64, 32)),
 }
 OTHER = {
     "cnn": replace(_BREAKOUT, updates=6, network="cnn"),
