@@ -69,6 +69,7 @@ ROWS: dict[str, Any] = {
     ),
     "Catch, one layer": _ppo(24, 20, 900, "Catch-bsuite", epochs=2, minibatches=2, hidden=(96,)),
     "Asterix": _ppo(128, 32, 50, "Asterix-MinAtar", epochs=2, activation="relu"),
+    "Freeway": _ppo(40, 64, 40, "Freeway-MinAtar", epochs=3, activation="relu"),
     "SpaceInvaders": _ppo(48, 100, 20, "SpaceInvaders-MinAtar", activation="relu"),
     "Breakout, CNN": _ppo(32, 32, 2, "Breakout-MinAtar", activation="relu", network="cnn"),
     "`dqn`, 100 environments": DQN("Acrobot-v1", num_envs=100, updates=3000),

@@ -102,7 +102,7 @@ ON_POLICY = {
 # Chosen after the code was tuned, to show whether its speed is general.
 UNSEEN = {
     "hill": PPO("MountainCarContinuous-v0", 512, 24, 3, 4, updates=70, learning_rate=1e-3),
-    "freeway": PPO("Freeway-MinAtar", 40, 64, 3, 4, 80, learning_rate=1e-3, activation="relu"),
+    "pong": PPO("Pong-misc", 48, 48, 3, 4, updates=25, learning_rate=1e-3, activation="relu"),
     "four-rooms": PPO("FourRooms-misc", 300, 16, 4, 6, 100, learning_rate=1e-3, hidden=(80, 80)),
     "pendulum-seeds": PPO("Pendulum-v1", 6, 100, 5, 3, 120, 1e-3, seeds=10, hidden=(40, 40)),
     "deep-sea": PPO("DeepSea-bsuite", 32, 24, 3, 2, 600, learning_rate=1e-3, hidden=(64, 32)),

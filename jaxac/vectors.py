@@ -10,6 +10,7 @@ import jax
 from jax.flatten_util import ravel_pytree
 
 from jaxac import gpu
+from jaxac.parallel import varying_like
 from jaxac.types import PyTree
 
 _MOST_JOINED = 2**16  # parameters
@@ -39,7 +40,7 @@ def of_parameters(tree: PyTree) -> Joined:
     def shaped(value: PyTree) -> PyTree:
         return jax.tree.unflatten(structure, jax.tree.leaves(value[0] | parted(value[1])))
 
-    return Joined((matrices, vector), shaped)
+    return Joined(varying_like((matrices, vector)), shaped)
 
 
 def of_gradient(tree: PyTree) -> Joined:

@@ -85,6 +85,17 @@ def test_train_and_evaluate_run_under_shard_map(make, settings, varying):
     assert_close(pick(jax.jit(spread)(values), 1), run(values[1]))
 
 
+def test_a_network_with_no_bias_traces_under_shard_map():
+    agent = jaxac.reinforce("CartPole-v1", network="linear", update_each_step=True)
+    mesh = Mesh(jax.devices("cpu"), ("runs",))
+
+    @jax.shard_map(mesh=mesh, in_specs=P("runs"), out_specs=P("runs"))
+    def run(keys):
+        return jaxac.train(agent, keys[0])[0].update[None]
+
+    assert jax.eval_shape(run, KEYS).shape == (2,)
+
+
 def test_meta_gradient_matches_finite_differences():
     """Through Adam, clipping by norm, normalisation, minibatches and the sampled actions."""
     settings = {"learning_rate": 0.01, "entropy_coefficient": 0.2, "gamma": 0.8}

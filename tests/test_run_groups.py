@@ -30,6 +30,26 @@ def test_groups_keep_each_run_with_its_result_and_its_derivative(lone_device, ru
     np.testing.assert_allclose(jax.grad(lambda x: each(3.0, x).sum())(x), 3 * np.cos(x), atol=1e-6)
 
 
+def test_only_a_cpu_with_a_known_number_of_runs_makes_groups(lone_device):
+    each = jax.jit(jax.vmap(scaled_wave, (None, 0)))
+    for runs, platform in ((64, "cuda"), (*jax.export.symbolic_shape("runs"), "cpu")):
+        x = jax.ShapeDtypeStruct((runs, 2), jnp.float32)
+        assert "while" not in jax.export.export(each, platforms=[platform])(3.0, x).mlir_module()
+
+
+@pytest.mark.parametrize("runs", [3, 16])
+def test_a_result_that_the_runs_share_has_its_derivative(lone_device, runs):
+    @jax.jit
+    def one(scale, x):
+        shared, own = run_groups.in_groups(lambda: (scale**2, scale * x), 512)
+        return shared * own
+
+    x = jnp.arange(float(runs))
+    with jax.enable_checks(), jax.checking_leaks():
+        slope = jax.grad(lambda scale: jax.vmap(one, (None, 0))(scale, x).sum())(2.0)
+    assert slope == 12 * x.sum()
+
+
 def test_a_mean_over_the_runs_sees_all_of_them(lone_device):
     def centred(x):
         return run_groups.in_groups(lambda: x - jax.lax.pmean(x, "runs"), 512)

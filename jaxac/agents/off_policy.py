@@ -130,7 +130,7 @@ class OffPolicy(Learner):
         rates = self.rates_at(self.share_left(state))
         old = LearningNetworks.of(*trees, self.optimizer, rates, self.max_grad_norm)
         old, is_learning = varying_like(old, state), ~self.is_warming_up(state)
-        if gpu.is_target():
+        if gpu.is_target():  # with no branch
             unchanged = old, zeros_like_result(all_rounds, old)[1]
             new, metrics = _choose(is_learning, all_rounds(old), unchanged)
         else:
@@ -315,7 +315,7 @@ class OffPolicy(Learner):
 
 
 def _choose(condition: Array | None, new: PyTree, old: PyTree) -> PyTree:
-    """`new`, unless `condition` is false. To skip the work, a GPU would have to ask the host."""
+    """`new`, unless `condition` is false. For a branch, a GPU must ask the host."""
     if condition is None:
         return new
     return jax.tree.map(functools.partial(jnp.where, condition), new, old)

@@ -21,7 +21,7 @@ from jaxac.types import Array, Key, Metrics, PyTree
 # The work that a device needs in each gradient step to outweigh averaging gradients with others.
 _MIN_FLOPS_PER_SHARD = {"cpu": 1e7, "accelerator": 1e9}
 # Each core repeats the optimiser's step, which only enough rows make up for.
-_MOST_CPU_WEIGHTS_PER_ROW, _ALWAYS_ENOUGH_ROWS = 300, 512
+_MOST_CPU_WEIGHTS_PER_ROW, _ALWAYS_ENOUGH_ROWS = 500, 512
 
 # Settings that an agent may fix: one gradient step on each batch, and nothing between the
 # advantages and the update.

@@ -55,4 +55,7 @@ def _transposed_first(x: Array, dweights: Array) -> Array:
 
 def _in_memory(matrix: Array) -> Array:
     """Flat, since XLA would keep a matrix in its old layout and then copy it a second time."""
-    return jax.lax.optimization_barrier(matrix.reshape(-1)).reshape(matrix.shape)
+    is_divided = any(jax.typeof(matrix).sharding.spec)
+    return jax.lax.optimization_barrier(matrix if is_divided else matrix.ravel()).reshape(
+        matrix.shape
+    )

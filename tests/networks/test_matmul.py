@@ -17,3 +17,11 @@ def test_derivatives_are_those_of_the_plain_product(shape, derivative):
         return jax.jit(derivative(lambda pair: jnp.sin(product(*pair)).sum()))(inputs)
 
     assert_close(through(matmul), through(jnp.matmul), 1e-5)
+
+
+def test_rows_may_be_divided_along_an_explicit_axis():
+    x, weights = jnp.arange(48.0).reshape(16, 3), jnp.ones((3, 5))
+    gradient = jax.jit(jax.grad(lambda weights, x: jnp.sin(matmul(x, weights)).sum()))
+    expected = gradient(weights, x)
+    with jax.set_mesh(jax.make_mesh((2,), ("rows",), devices=jax.devices("cpu"))):
+        assert_close(gradient(weights, jax.device_put(x, jax.P("rows"))), expected, 1e-5)
