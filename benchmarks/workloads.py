@@ -99,7 +99,7 @@ ON_POLICY = {
     "one-pass": PPO("CartPole-v1", 1024, 8, 1, 1, updates=500, learning_rate=3e-3),
     "breakout": _BREAKOUT,
 }
-# Chosen after the code was tuned, to show whether its speed is general.
+# Chosen before they were timed, to show whether the speed is general.
 UNSEEN = {
     "hill": PPO("MountainCarContinuous-v0", 512, 24, 3, 4, updates=70, learning_rate=1e-3),
     "pong": PPO("Pong-misc", 48, 48, 3, 4, updates=25, learning_rate=1e-3, activation="relu"),

@@ -26,7 +26,11 @@ def in_rollout(batch: "Rollout") -> Array:
         found = jnp.zeros(len(live), bool)
         for x in jax.tree.leaves(tree):
             if jnp.issubdtype(x.dtype, jnp.floating):
-                is_bad = ~(jnp.abs(x) < bound).reshape(*live.shape, -1) & counts[..., None]
+                rows = x.reshape(*live.shape, -1)
+                if bound == jnp.inf:
+                    # One quick pass over a large observation. A sum keeps what is not finite.
+                    rows = rows.sum(-1, jnp.float32, keepdims=True)
+                is_bad = ~(jnp.abs(rows) < bound) & counts[..., None]
                 found |= is_bad.any((1, 2))
         return found
 

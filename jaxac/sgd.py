@@ -157,6 +157,11 @@ def clip_by_norm(gradient: PyTree, max_norm: Scalar) -> tuple[PyTree, Array]:
 
 
 def _take(tree: PyTree, rows: Array) -> PyTree:
-    return jax.tree.map(
-        lambda array: array.at[rows].get(mode="promise_in_bounds", unique_indices=True), tree
-    )
+    """Rows are copied flat, since a grid's last axis is too short for vectors."""
+
+    def take(array: Array) -> Array:
+        flat = jax.lax.collapse(array, 1) if array.ndim > 2 else array
+        taken = flat.at[rows].get(mode="promise_in_bounds", unique_indices=True)
+        return taken.reshape(len(rows), *array.shape[1:])
+
+    return jax.tree.map(take, tree)

@@ -20,6 +20,7 @@ from jaxac.types import Array, PyTree
 MASK = "action_mask"
 # Suites write "no bound" as infinity or as the largest float.
 _UNBOUNDED = 1e30
+_LARGEST_FUSED_GRID = 64
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,16 @@ class Box:
         return self.shape
 
     def features(self, x: Array) -> Array:
-        flat = x.reshape(*x.shape[: x.ndim - len(self.shape)], self.size).astype(jnp.float32)
+        flat = x.reshape(*x.shape[: x.ndim - len(self.shape)], self.size)
+        if len(self.shape) > 1 and self.size > _LARGEST_FUSED_GRID and x.dtype != jnp.float32:
+            # XLA would convert before it flattens, in a loop over channels too short for vectors.
+            flat = jax.lax.platform_dependent(flat, cpu=jax.lax.optimization_barrier, default=_same)
+        flat = flat.astype(jnp.float32)
         return flat if self.ceiling in (None, 1) else flat / self.ceiling
+
+
+def _same(x: Array) -> Array:
+    return x
 
 
 Simple: TypeAlias = Discrete | MultiDiscrete | Box
