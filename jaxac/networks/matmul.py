@@ -56,6 +56,5 @@ def _transposed_first(x: Array, dweights: Array) -> Array:
 def _in_memory(matrix: Array) -> Array:
     """Flat, since XLA would keep a matrix in its old layout and then copy it a second time."""
     is_divided = any(jax.typeof(matrix).sharding.spec)
-    return jax.lax.optimization_barrier(matrix if is_divided else matrix.ravel()).reshape(
-        matrix.shape
-    )
+    stored = jax.lax.optimization_barrier(matrix if is_divided else matrix.ravel())
+    return stored.reshape(matrix.shape)
