@@ -89,13 +89,10 @@ class Box:
         flat = x.reshape(*x.shape[: x.ndim - len(self.shape)], self.size)
         if len(self.shape) > 1 and self.size > _LARGEST_FUSED_GRID and x.dtype != jnp.float32:
             # XLA would convert before it flattens, in a loop over channels too short for vectors.
-            flat = jax.lax.platform_dependent(flat, cpu=jax.lax.optimization_barrier, default=_same)
+            barrier = jax.lax.optimization_barrier
+            flat = jax.lax.platform_dependent(flat, cpu=barrier, default=lambda flat: flat)
         flat = flat.astype(jnp.float32)
         return flat if self.ceiling in (None, 1) else flat / self.ceiling
-
-
-def _same(x: Array) -> Array:
-    return x
 
 
 Simple: TypeAlias = Discrete | MultiDiscrete | Box
