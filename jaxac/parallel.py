@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from jaxac import gpu
 from jaxac.types import Array, PyTree
 
 DEVICE_AXIS = "jaxac_devices"
@@ -59,6 +60,11 @@ def where(mask: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jax.vmap(jax.lax.select)(mask, a, b), if_true, if_false)
 
 
+def choose(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    """Chooses a whole tree, with no branch."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
 def zeros_unless(needed: Array, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
     """`function(*args)` if it is `needed` anywhere, and otherwise zeros at no cost."""
     once = jax.jit(function)
@@ -72,14 +78,19 @@ def zeros_unless(needed: Array, function: Callable[..., PyTree], *args: PyTree) 
 def changed_if(
     needed: Array, change: Callable[[PyTree], tuple[PyTree, PyTree]], old: PyTree
 ) -> tuple[PyTree, PyTree]:
-    """`change(old)`, which is the new value and its metrics, or else `old` and zeros at no cost."""
+    """`change(old)`, which is the new value and its metrics, or else `old` and zeros.
+
+    That costs nothing, except on a GPU, which would have to ask the host which branch to take.
+    """
     once = jax.jit(change)
     unchanged = old, zeros_like_result(once, old)[1]
 
-    def each_run() -> tuple[PyTree, PyTree]:
-        return jax.lax.cond(needed, lambda: varying_like(once(old), old), lambda: unchanged)
+    def for_each_run() -> tuple[PyTree, PyTree]:
+        return choose(needed, once(old), unchanged)
 
-    return jax.lax.cond(anywhere(needed), each_run, lambda: unchanged)
+    if gpu.is_target():
+        return for_each_run()
+    return jax.lax.cond(anywhere(needed), for_each_run, lambda: unchanged)
 
 
 def zeros_like_result(function: Callable[..., PyTree], *args: PyTree) -> PyTree:

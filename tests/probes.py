@@ -71,7 +71,7 @@ class Aim(Probe):
     """
 
     default_params = Params(terminate_at=1)
-    low, high = np.array([10.0, -3.0]), np.array([30.0, -2.0])
+    low, high = np.float32([10, -3]), np.float32([30, -2])
 
     def __init__(self, units=1.0):
         self.units = units

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxac import checks, gpu, losses, memory, rollout
+from jaxac import checks, losses, memory, rollout
 from jaxac.agents.base import Report, State
 from jaxac.agents.learner import Learner
 from jaxac.agents.settings import AUTO, static, traced
@@ -19,7 +19,7 @@ from jaxac.envs import Env
 from jaxac.envs.spaces import Box, Discrete
 from jaxac.features import Features
 from jaxac.learning_networks import LearningNetworks
-from jaxac.parallel import changed_if, varying_like, zeros_like_result
+from jaxac.parallel import changed_if, choose, varying_like
 from jaxac.replay import Replay, Transitions
 from jaxac.run_groups import in_groups
 from jaxac.types import Array, Key, Metrics, PyTree, Scalar
@@ -114,7 +114,8 @@ class OffPolicy(Learner):
             )
             features = self.features(state, jax.tree.map(lambda obs: obs[-1], minibatches.obs))
             improved, policy_metrics = self.improve_policy(networks, features, noise[-1])
-            networks = _choose(is_due, improved.move_targets(self.target_rate), networks)
+            improved = improved.move_targets(self.target_rate)
+            networks = improved if is_due is None else choose(is_due, improved, networks)
             metrics = jax.tree.map(jnp.mean, metrics) | policy_metrics
             # As one vector, the metrics cost the loop one write.
             return networks, {tuple(metrics): jnp.stack([*metrics.values()])}
@@ -130,13 +131,7 @@ class OffPolicy(Learner):
         rates = self.rates_at(self.share_left(state))
         old = LearningNetworks.of(*trees, self.optimizer, rates, self.max_grad_norm)
         old, is_learning = varying_like(old, state), ~self.is_warming_up(state)
-        if gpu.is_target():  # with no branch
-            unchanged = old, zeros_like_result(all_rounds, old)[1]
-            new, metrics = _choose(is_learning, all_rounds(old), unchanged)
-        else:
-            new, metrics = in_groups(
-                lambda: changed_if(is_learning, all_rounds, old), self.batch_size
-            )
+        new, metrics = in_groups(lambda: changed_if(is_learning, all_rounds, old), self.batch_size)
         params, targets, opt_state = new.params, new.targets, new.opt_state
         return state.replace(params=params, targets=targets, opt_state=opt_state), metrics
 
@@ -312,13 +307,6 @@ class OffPolicy(Learner):
                 f"buffer_size={self.buffer_size} is too many steps for each of "
                 f"num_envs={self.num_envs}; use more environments"
             )
-
-
-def _choose(condition: Array | None, new: PyTree, old: PyTree) -> PyTree:
-    """`new`, unless `condition` is false. For a branch, a GPU must ask the host."""
-    if condition is None:
-        return new
-    return jax.tree.map(functools.partial(jnp.where, condition), new, old)
 
 
 def _fraction(number: float) -> Fraction:
