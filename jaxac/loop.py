@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxac import checks, gpu
+from jaxac import checks, gpu, quick_random
 from jaxac.agents import Agent, Report, State
 from jaxac.agents.base import MAX_UPDATES
 from jaxac.gpu.bundles import Bundled, bundler
@@ -106,6 +106,8 @@ def _bundle_of(path: Any, leaf: Array) -> str:
 # Under `jit`, the step is traced once for both the shape of its report and the loop.
 @jax.jit
 def _update(agent: Agent, state: State) -> tuple[State, Report]:
-    state, report = agent.step(state, jax.random.fold_in(state.key, state.update))
+    state, report = quick_random.call(
+        lambda: agent.step(state, jax.random.fold_in(state.key, state.update))
+    )
     steps = state.steps.plus(agent.batch_steps if report.steps is None else report.steps)
     return state.replace(update=state.update + 1, steps=steps), report

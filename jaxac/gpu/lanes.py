@@ -16,7 +16,8 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jaxac.gpu import jaxprs, threefry
+from jaxac import threefry
+from jaxac.gpu import jaxprs
 from jaxac.gpu.packing import WORDS
 from jaxac.types import Array
 

@@ -24,9 +24,9 @@ from jaxac.storage.files import RunFolderError
 from jaxac.storage.metrics import joined
 from jaxac.types import PyTree
 
-# Short enough for the bar and Ctrl-C, long enough to hide the dispatch. The sizes of chunks
-# depend on timing, but the results do not depend on the sizes.
-_CHUNK_SECONDS = 0.25
+# Short enough for the bar and Ctrl-C, long enough to hide the dispatch and the mapping of working
+# memory. The sizes of chunks depend on timing, but the results do not depend on the sizes.
+_CHUNK_SECONDS = 0.5
 _MOST_GROWTH = 32
 
 
