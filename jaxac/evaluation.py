@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxac import checks
+from jaxac import checks, quick_random
 from jaxac.agents import Agent, State
 from jaxac.envs import Start, varied
 from jaxac.parallel import varying_like
@@ -88,4 +88,4 @@ def evaluate_unchecked(
         return Evaluation(jnp.where(last.done, last.total_reward, jnp.nan), last.length)
 
     numbers = varied.numbers(agent.env, key, num_episodes)
-    return jax.vmap(play)(jax.random.split(key, num_episodes), numbers)
+    return quick_random.call(lambda: jax.vmap(play)(jax.random.split(key, num_episodes), numbers))

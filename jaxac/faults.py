@@ -22,29 +22,33 @@ def in_rollout(batch: "Rollout") -> Array:
     """The first cause, one-hot, if the environment gave something that is not finite."""
     live = jnp.ones_like(batch.terminated) if batch.live is None else batch.live
 
-    def by_step(tree: PyTree, counts: Array, bound: float = jnp.inf) -> Array:
-        found = jnp.zeros(len(live), bool)
-        for x in jax.tree.leaves(tree):
-            if jnp.issubdtype(x.dtype, jnp.floating):
-                rows = x.reshape(*live.shape, -1)
-                if bound == jnp.inf:
-                    # One quick pass over a large observation. A sum keeps what is not finite.
-                    rows = rows.sum(-1, jnp.float32, keepdims=True)
-                is_bad = ~(jnp.abs(rows) < bound) & counts[..., None]
-                found |= is_bad.any((1, 2))
-        return found
+    def rows_of(series: Array) -> Array:
+        return series.reshape(*live.shape, -1)
 
+    def not_finite(tree: PyTree, counts: Array) -> Array:
+        floats = filter(_is_float, jax.tree.leaves(tree))
+        # One quick pass over a large observation. Zero times an infinity is a NaN.
+        total = sum((0 * rows_of(x)).sum(-1, jnp.float32) for x in floats)
+        return jnp.isnan(total) & counts
+
+    is_wild = jnp.zeros_like(live)
+    if _is_float(batch.action):
+        is_wild = ~(jnp.abs(rows_of(batch.action)) < _WILDEST_ACTION).all(-1)
     # In the order in which they come about. Nothing reads the observation after a termination.
     events = [
-        (OBSERVATION, by_step(batch.obs, live)),
-        (LEARNING, by_step(batch.action, live, _WILDEST_ACTION)),
-        (REWARD, by_step(batch.reward, live)),
-        (OBSERVATION, by_step(batch.next_obs, live & ~batch.terminated)),
+        (OBSERVATION, not_finite(batch.obs, live)),
+        (LEARNING, is_wild & live),
+        (REWARD, not_finite(batch.reward, live)),
+        (OBSERVATION, not_finite(batch.next_obs, live & ~batch.terminated)),
     ]
     causes = jnp.array([cause for cause, _ in events])
-    happened = jnp.stack([flags for _, flags in events], 1)
+    happened = jnp.stack([flags.any(1) for _, flags in events], 1)
     first = causes[happened.ravel().argmax() % len(events)]
     return (jnp.arange(3) == first) & (happened & (causes != LEARNING)).any()
+
+
+def _is_float(array: Array) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
 
 
 def describe(fault: int) -> str | None:

@@ -80,7 +80,7 @@ def changed_if(
 ) -> tuple[PyTree, PyTree]:
     """`change(old)`, which is the new value and its metrics, or else `old` and zeros.
 
-    That costs nothing, except on a GPU, which would have to ask the host which branch to take.
+    A change that no run needs is skipped, except on a GPU, where a branch waits for the host.
     """
     once = jax.jit(change)
     unchanged = old, zeros_like_result(once, old)[1]

@@ -14,11 +14,12 @@ from jax.extend import core
 from jax.extend.random import threefry2x32_p
 
 from jaxac import gpu, threefry
+from jaxac.parallel import varying_like
 from jaxac.types import Array, Key, PyTree
 
-# A larger draw gains nothing, and would take more memory.
+# In one run. A larger draw gains little, and would take more memory.
 _MOST_HASHES = 2**16
-# The operations to go into, and the names of the traced code that each holds.
+# The traced code in each operation of a training step. Draws inside any other stay as they are.
 _INNER = {
     "jit": ["jaxpr"],
     "scan": ["jaxpr"],
@@ -29,7 +30,7 @@ _INNER = {
 
 
 def call(function: Callable[[], PyTree]) -> PyTree:
-    """`function()`, with the same results."""
+    """Traces `function`, replaces its small draws, and runs it. The results are the same."""
     if jax.default_backend() != "cpu" or gpu.is_target() or jax.config.values["jax_disable_jit"]:
         return function()
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
@@ -40,36 +41,37 @@ def call(function: Callable[[], PyTree]) -> PyTree:
 def _rewriter() -> Callable[[core.ClosedJaxpr], core.ClosedJaxpr]:
     @functools.cache  # code that is called twice stays one function
     def rewritten(traced: core.ClosedJaxpr) -> core.ClosedJaxpr:
-        steps = [of_step(step) for step in traced.jaxpr.eqns]
-        if all(new is old for new, old in zip(steps, traced.jaxpr.eqns, strict=True)):
+        eqns = [of_eqn(eqn) for eqn in traced.jaxpr.eqns]
+        if all(new is old for new, old in zip(eqns, traced.jaxpr.eqns, strict=True)):
             return traced
-        return core.ClosedJaxpr(traced.jaxpr.replace(eqns=steps), traced.consts)
+        return core.ClosedJaxpr(traced.jaxpr.replace(eqns=eqns), traced.consts)
 
-    def of_step(step: core.JaxprEqn) -> core.JaxprEqn:
-        if step.primitive.name in _DRAWS:
-            return _redrawn(step)
-        inner = {name: step.params[name] for name in _INNER.get(step.primitive.name, ())}
+    def of_eqn(eqn: core.JaxprEqn) -> core.JaxprEqn:
+        if eqn.primitive.name in _DRAWS:
+            return _redrawn(eqn)
+        inner = {name: eqn.params[name] for name in _INNER.get(eqn.primitive.name, ())}
         changed = jax.tree.map(rewritten, inner)
-        return step if changed == inner else step.replace(params=step.params | changed)
+        return eqn if changed == inner else eqn.replace(params=eqn.params | changed)
 
     return rewritten
 
 
-def _redrawn(step: core.JaxprEqn) -> core.JaxprEqn:
-    inputs: list[Any] = [x.aval for x in step.invars]
-    result: Any = step.outvars[0].aval
-    is_usual = step.params.get("bit_width", 32) == 32 and 0 < result.size <= _MOST_HASHES
-    with step.ctx.manager:  # the settings under which it was traced
-        if not (is_usual and threefry.is_key(inputs[0].dtype)):
-            return step
-        draw = functools.partial(_DRAWS[step.primitive.name], **step.params)
-        (own,) = jax.make_jaxpr(draw)(*inputs).eqns
-    return step.replace(primitive=own.primitive, params=own.params)
+def _redrawn(eqn: core.JaxprEqn) -> core.JaxprEqn:
+    inputs: list[Any] = [x.aval for x in eqn.invars]
+    result: Any = eqn.outvars[0].aval
+    is_small = not jax.export.is_symbolic_dim(result.size) and 0 < result.size <= _MOST_HASHES
+    is_of_words = eqn.params.get("bit_width", 32) == 32
+    with eqn.ctx.manager:  # the settings under which it was traced
+        if not (is_small and is_of_words and threefry.is_key(inputs[0].dtype)):
+            return eqn
+        draw = functools.partial(_DRAWS[eqn.primitive.name], **eqn.params)
+        (jitted,) = jax.make_jaxpr(draw)(*inputs).eqns
+    return eqn.replace(primitive=jitted.primitive, params=jitted.params)
 
 
 @jax.jit
 def _fold_in(keys: Key, numbers: Array) -> Key:
-    return jax.random.wrap_key_data(jnp.stack(_hashed(keys, numbers), -1), dtype=keys.dtype)
+    return jax.random.wrap_key_data(jnp.stack(_hashed(keys, numbers), -1), impl="threefry2x32")
 
 
 @functools.partial(jax.jit, static_argnames="shape")
@@ -102,12 +104,14 @@ def _hashed(keys: Key, numbers: Array) -> tuple[Array, ...]:
 
 def _as_jax(words: Array) -> Array:
     high, low, number = words
-    return jnp.stack(threefry2x32_p.bind(high, low, jnp.zeros_like(number), number))
+    hashed = threefry2x32_p.bind(high, low, jnp.zeros_like(number), number)
+    return varying_like(jnp.stack(hashed), words)
 
 
 @jax.custom_batching.custom_vmap
 def _in_one_kernel(words: Array) -> Array:
-    """Flat, to fill vectors. Without the barriers, XLA copies the hash into each use of it."""
+    """From three stacked words to two. Without barriers, XLA copies the hash into each use."""
+    # Flat arrays fill SIMD registers, but an explicitly sharded one cannot be flattened.
     is_divided = any(jax.typeof(words).sharding.spec)
     high, low, number = jax.lax.optimization_barrier(words if is_divided else words.reshape(3, -1))
     hashed = jnp.stack(threefry.fold_in(threefry.Key(high, low), number))

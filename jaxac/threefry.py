@@ -1,4 +1,4 @@
-"""JAX's default random numbers, bit for bit, in operations that a kernel has.
+"""JAX's default random numbers, bit for bit, in plain operations on integers.
 
 The generator is Threefry-2x32 with 20 rounds (Salmon et al., 2011).
 """

@@ -60,11 +60,13 @@ def test_fit_names_the_environment_only_when_it_is_the_cause():
         ({"reward": 3}, None),
     ],
 )
-def test_the_earliest_fault_in_a_live_step_is_the_cause(bad, cause):
+@pytest.mark.parametrize("fault", [jnp.nan, -jnp.inf])
+def test_the_earliest_fault_in_a_live_step_is_the_cause(bad, cause, fault):
     def series(name, *shape):
-        return jnp.zeros((4, 2, *shape)).at[bad.get(name, 9), 1].set(jnp.nan, mode="drop")
+        sound = jnp.full((4, 2, *shape), 3e38 if "obs" in name else 0.0)  # a sum would overflow
+        return sound.at[bad.get(name, 9), 1].set(fault, mode="drop")
 
     never, live = jnp.zeros((4, 2), bool), jnp.arange(8).reshape(4, 2) < 6
     obs, next_obs = ({"x": series(name, 3)} for name in ("obs", "next_obs"))
     batch = Rollout(obs, None, series("action", 1), series("reward"), next_obs, never, never, live)
-    assert faults.in_rollout(batch).tolist() == [kind == cause for kind in range(3)]
+    assert jax.jit(faults.in_rollout)(batch).tolist() == [kind == cause for kind in range(3)]

@@ -82,6 +82,18 @@ def test_gives_them_under_two_vmaps_over_divided_keys(axis):
         assert_same(over_keys(quick(draw))(jax.device_put(KEYS, P("x"))), wanted)
 
 
+def test_gives_them_under_shard_map():
+    draw, mesh = jax.vmap(REWRITTEN["bits"]), jax.sharding.Mesh(jax.devices()[:2], "x")
+    divided = jax.shard_map(quick(draw), mesh=mesh, in_specs=P("x"), out_specs=P("x"))
+    assert_same(jax.jit(divided)(KEYS[:, 0]), draw(KEYS[:, 0]))
+
+
+def test_gives_them_for_a_symbolic_number_of_keys():
+    draw = jax.vmap(REWRITTEN["bits"])
+    keys = jax.ShapeDtypeStruct(jax.export.symbolic_shape("count"), KEY.dtype)
+    assert_same(jax.export.export(jax.jit(quick(draw)))(keys).call(KEYS[0]), draw(KEYS[0]))
+
+
 def test_the_form_for_other_platforms_is_the_same_hash():
     words = random.bits(KEY, (3, 20))
     assert_same(quick_random._as_jax(words), quick_random._in_one_kernel(words))
