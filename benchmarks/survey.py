@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import functools
 import statistics
 import tempfile
 import timeit
@@ -37,9 +36,8 @@ class Unmatched:
         import jaxac
 
         memory = {"memory": self.memory} if self.memory else {}
-        make = getattr(jaxac, self.agent)
-        agent = functools.partial(make, self.env, tuned=False, **memory)
-        return agent(total_steps=self.updates * agent().batch_steps)
+        agent = getattr(jaxac, self.agent)(self.env, tuned=False, **memory)
+        return agent.replace(total_steps=self.updates * agent.batch_steps)
 
 
 def _ppo(num_envs: int, length: int, updates: int, env: str = "CartPole-v1", **rest: Any) -> PPO:
@@ -68,6 +66,8 @@ ROWS: dict[str, Any] = {
         96, 50, 30, "Reacher-misc", epochs=5, minibatches=3, hidden=(128, 128)
     ),
     "Catch, one layer": _ppo(24, 20, 900, "Catch-bsuite", epochs=2, minibatches=2, hidden=(96,)),
+    "DeepSea": _ppo(32, 24, 600, "DeepSea-bsuite", epochs=3, minibatches=2, hidden=(64, 32)),
+    "Pong": _ppo(48, 48, 25, "Pong-misc", epochs=3, activation="relu"),
     "Asterix": _ppo(128, 32, 50, "Asterix-MinAtar", epochs=2, activation="relu"),
     "Freeway": _ppo(40, 64, 40, "Freeway-MinAtar", epochs=3, activation="relu"),
     "SpaceInvaders": _ppo(48, 100, 20, "SpaceInvaders-MinAtar", activation="relu"),

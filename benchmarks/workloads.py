@@ -101,11 +101,11 @@ ON_POLICY = {
 }
 # Chosen before they were timed, to show whether the speed is general.
 UNSEEN = {
-    "hill": PPO("MountainCarContinuous-v0", 512, 24, 3, 4, updates=70, learning_rate=1e-3),
-    "pong": PPO("Pong-misc", 48, 48, 3, 4, updates=25, learning_rate=1e-3, activation="relu"),
-    "four-rooms": PPO("FourRooms-misc", 300, 16, 4, 6, 100, learning_rate=1e-3, hidden=(80, 80)),
-    "pendulum-seeds": PPO("Pendulum-v1", 6, 100, 5, 3, 120, 1e-3, seeds=10, hidden=(40, 40)),
-    "deep-sea": PPO("DeepSea-bsuite", 32, 24, 3, 2, 600, learning_rate=1e-3, hidden=(64, 32)),
+    "maze": PPO("MetaMaze-misc", 256, 32, 4, 4, updates=80, learning_rate=1e-3),
+    "swimmer": PPO("Swimmer-misc", 128, 64, 4, 8, updates=80, learning_rate=1e-3),
+    "seaquest": PPO("Seaquest-MinAtar", 96, 48, 3, 4, 25, learning_rate=1e-3, activation="relu"),
+    "robot-seeds": PPO("PointRobot-misc", 16, 40, 4, 2, 70, 1e-3, seeds=14, hidden=(56, 56)),
+    "umbrella": PPO("UmbrellaChain-bsuite", 1200, 10, 2, 3, 80, 1e-3, hidden=(96, 48)),
 }
 OTHER = {
     "cnn": replace(_BREAKOUT, updates=6, network="cnn"),

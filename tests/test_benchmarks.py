@@ -49,6 +49,12 @@ def test_the_survey_puts_rejax_and_the_limit_beside_a_row():
 
 
 @pytest.mark.slow
+def test_ten_times_the_seeds_are_timed_on_every_side():
+    (row,) = table("benchmarks.scaling --matching 26 --repeats 1 --scale 0.2")
+    assert len([float(cell.strip(" |")) for cell in row[1:]]) == 3
+
+
+@pytest.mark.slow
 def test_every_operation_is_timed():
     assert len(table("benchmarks.operations --repeats 1")) == 11
 
