@@ -17,7 +17,7 @@ from jaxac import gpu, threefry
 from jaxac.parallel import varying_like
 from jaxac.types import Array, Key, PyTree
 
-# In one run. A larger draw gains little, and would take more memory.
+# In one run. For a much larger draw, the extra memory costs more time than is saved.
 _MOST_HASHES = 2**16
 # The traced code in each operation of a training step. Draws inside any other stay as they are.
 _INNER = {
