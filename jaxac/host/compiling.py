@@ -12,8 +12,6 @@ _WIDE_VECTORS: Options = {"xla_cpu_prefer_vector_width": 512}
 # Reusing buffers puts operations in one order, so that XLA hands none to another thread.
 _IN_ORDER: Options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 _NO_DIVIDED_LOOPS: Options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-# The code that XLA emits gains nothing from the higher levels.
-_QUICK: Options = {"xla_backend_optimization_level": 1}
 
 
 def options_for(agent: Agent, platform: str, mesh: Mesh | None, is_batch: bool) -> Options:
@@ -25,9 +23,9 @@ def options_for(agent: Agent, platform: str, mesh: Mesh | None, is_batch: bool) 
 def _for_cpu(agent: Agent, mesh: Mesh | None, is_batch: bool) -> Options:
     if mesh is not None and mesh.size > 1:
         # Each core has a device's work already.
-        return _WIDE_VECTORS | _QUICK | _IN_ORDER | _NO_DIVIDED_LOOPS
+        return _WIDE_VECTORS | _IN_ORDER | _NO_DIVIDED_LOOPS
     if is_batch:
-        return _WIDE_VECTORS | _QUICK
+        return _WIDE_VECTORS
     # The others round otherwise than `train`, whose bits one run on one device keeps.
     return _IN_ORDER if agent.is_too_small_for_threads else {}
 

@@ -22,9 +22,11 @@ def test_wide_vectors_give_way_to_the_users_flags(before, after, monkeypatch):
 
 
 def test_options_give_way_to_the_users_flags_and_are_only_for_a_cpu(monkeypatch):
-    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_prefer_vector_width=128")
-    assert [*compiling.options_for(tiny(), "cpu", None, True)] == ["xla_backend_optimization_level"]
+    monkeypatch.setenv("XLA_FLAGS", "")
+    assert [*compiling.options_for(tiny(), "cpu", None, True)] == ["xla_cpu_prefer_vector_width"]
     assert not compiling.options_for(tiny(), "gpu", None, True)
+    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_prefer_vector_width=128")
+    assert not compiling.options_for(tiny(), "cpu", None, True)
 
 
 def test_one_run_on_one_device_gets_no_option_that_rounds_otherwise_than_train(monkeypatch):
