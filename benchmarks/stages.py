@@ -15,7 +15,7 @@ import jax
 import jaxac
 from benchmarks.speed import row
 from benchmarks.workloads import ON_POLICY, PPO, WORKLOADS
-from jaxac import gpu, rollout, sgd, vectors
+from jaxac import gpu, quick_random, rollout, sgd, vectors
 
 # From a state, a rollout and a key, to all that the stage computes.
 Stage = Callable[[Any, Any, jax.Array], Any]
@@ -65,8 +65,10 @@ def microseconds(work: PPO, repeats: int) -> dict[str, float]:
     turns = max(_LEAST_STEPS // (agent.batch_steps * work.seeds), 2)
 
     def timer(stage: Stage) -> Callable[[], float]:
-        stage = functools.partial(gpu.tuned, stage)
-        program = jax.jit(stage if work.seeds == 1 else jax.vmap(stage))
+        def as_in_training(*inputs: Any) -> Any:
+            return quick_random.call(lambda: gpu.tuned(stage, *inputs))
+
+        program = jax.jit(as_in_training if work.seeds == 1 else jax.vmap(as_in_training))
 
         def once() -> float:
             started = time.perf_counter()
