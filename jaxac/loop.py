@@ -106,8 +106,10 @@ def _bundle_of(path: Any, leaf: Array) -> str:
 # Under `jit`, the step is traced once for both the shape of its report and the loop.
 @jax.jit
 def _update(agent: Agent, state: State) -> tuple[State, Report]:
-    state, report = quick_random.call(
-        lambda: agent.step(state, jax.random.fold_in(state.key, state.update))
-    )
+    def step() -> tuple[State, Report]:
+        return agent.step(state, jax.random.fold_in(state.key, state.update))
+
+    # With the quick draws, XLA hands the loop over whole episodes from thread to thread.
+    state, report = step() if agent.num_updates is None else quick_random.call(step)
     steps = state.steps.plus(agent.batch_steps if report.steps is None else report.steps)
     return state.replace(update=state.update + 1, steps=steps), report

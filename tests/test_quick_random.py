@@ -106,7 +106,7 @@ def test_keeps_derivatives():
     assert_same(jax.grad(quick(noisy))(2.0), jax.grad(noisy)(2.0))
 
 
-@pytest.mark.parametrize("make", [jaxac.ppo, jaxac.dqn, jaxac.reinforce])
+@pytest.mark.parametrize("make", [jaxac.ppo, jaxac.dqn])
 def test_training_has_none_of_the_loops_of_jax(make):
     agent = make("Catch-bsuite", tuned=False)
     state = jax.eval_shape(jaxac.init, agent, KEY)
