@@ -17,6 +17,17 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def is_compiled_for_cpu() -> bool:
+    """Whether the code being traced is worth reshaping for a CPU."""
+    is_compiled = not jax.config.values["jax_disable_jit"]
+    return is_compiled and jax.default_backend() == "cpu" and not gpu.is_target()
+
+
+def is_divided(array: Array) -> bool:
+    """Whether it is explicitly sharded, and so cannot be flattened."""
+    return any(jax.typeof(array).sharding.spec)
+
+
 def mean_over_shards(tree: PyTree, shards: int) -> PyTree:
     """The mean over the devices that share one run's environments. They wait at each call."""
     if shards == 1:

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax.extend import core
 from jax.extend.random import threefry2x32_p
 
-from jaxac import gpu, threefry
-from jaxac.parallel import varying_like
+from jaxac import threefry
+from jaxac.parallel import is_compiled_for_cpu, is_divided, varying_like
 from jaxac.types import Array, Key, PyTree
 
 # In one run. For a much larger draw, the extra memory costs more time than is saved.
@@ -31,7 +31,7 @@ _INNER = {
 
 def call(function: Callable[[], PyTree]) -> PyTree:
     """Traces `function`, replaces its small draws, and runs it. The results are the same."""
-    if jax.default_backend() != "cpu" or gpu.is_target() or jax.config.values["jax_disable_jit"]:
+    if not is_compiled_for_cpu():
         return function()
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
     results = core.jaxpr_as_fun(_rewriter()(traced))()
@@ -111,9 +111,8 @@ def _as_jax(words: Array) -> Array:
 @jax.custom_batching.custom_vmap
 def _in_one_kernel(words: Array) -> Array:
     """From three stacked words to two. Without barriers, XLA copies the hash into each use."""
-    # Flat arrays fill SIMD registers, but an explicitly sharded one cannot be flattened.
-    is_divided = any(jax.typeof(words).sharding.spec)
-    high, low, number = jax.lax.optimization_barrier(words if is_divided else words.reshape(3, -1))
+    flat = words if is_divided(words) else words.reshape(3, -1)  # to fill SIMD registers
+    high, low, number = jax.lax.optimization_barrier(flat)
     hashed = jnp.stack(threefry.fold_in(threefry.Key(high, low), number))
     return jax.lax.optimization_barrier(hashed).reshape(2, *words.shape[1:])
 

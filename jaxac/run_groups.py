@@ -7,8 +7,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxac import gpu
-from jaxac.parallel import usable_cores
+from jaxac.parallel import is_compiled_for_cpu, usable_cores
 from jaxac.tracing import differentiated_as
 from jaxac.types import Array, PyTree
 
@@ -17,7 +16,7 @@ _ROWS_PER_CORE, _FEWEST_RUNS_PER_CORE, _FEWEST_GROUPS = 1024, 4, 4
 
 def in_groups(function: Callable[[], PyTree], rows: int) -> PyTree:
     """`function()`, in which each run works on about so many `rows` at a time."""
-    if jax.default_backend() != "cpu" or gpu.is_target() or jax.config.values["jax_disable_jit"]:
+    if not is_compiled_for_cpu():
         return function()
     # `custom_vmap` must be given all that the function closes over, and may keep none of it.
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()

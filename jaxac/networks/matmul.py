@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxac.parallel import is_divided
 from jaxac.types import Array
 
 _FEW, _LEAST_REDUCED_BY_LIBRARY = 8, 4096
@@ -55,6 +56,5 @@ def _transposed_first(x: Array, dweights: Array) -> Array:
 
 def _in_memory(matrix: Array) -> Array:
     """Flat, since XLA would keep a matrix in its old layout and then copy it a second time."""
-    is_divided = any(jax.typeof(matrix).sharding.spec)
-    stored = jax.lax.optimization_barrier(matrix if is_divided else matrix.ravel())
+    stored = jax.lax.optimization_barrier(matrix if is_divided(matrix) else matrix.ravel())
     return stored.reshape(matrix.shape)
